@@ -1,0 +1,3 @@
+from ._kernels import simd as simd
+
+__version__: str
