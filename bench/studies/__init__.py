@@ -1,0 +1,1 @@
+"""Simulation studies of coverage and calibration: ``python -m bench.studies.NAME``."""
