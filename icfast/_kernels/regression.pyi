@@ -1,0 +1,31 @@
+from typing import Any
+
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats
+
+class Regression:
+    size: int
+    def __init__(
+        self,
+        model: RowModel,
+        lower: Floats,
+        upper: Floats,
+        entry: Floats | None,
+        cutoff: Floats | None,
+        offset: Floats | None,
+        X: Any,
+        ancillary: Any,
+        scaling: Floats,
+    ) -> None: ...
+    def sums(
+        self,
+        params: Floats,
+        weights: Floats | None,
+        order: int,
+        outer: bool,
+        every: int,
+        start: int,
+        stop: int,
+    ) -> Floats: ...
+    def terms(self, params: Floats, order: int, out: Floats, start: int, stop: int) -> None: ...
+

@@ -1,0 +1,275 @@
+# icfast: vectorised
+"""A regression's log-likelihood, gradient and Hessian in one visit to the covariates.
+
+The parameters are the coefficients of X, one intercept for each input of the family's kernel,
+then the coefficients of the ancillary covariates. X acts on the first input and the ancillary
+covariates on the second.
+"""
+
+cimport numpy as cnp
+from libc.math cimport fabs
+from libc.stdlib cimport free
+
+from icfast._kernels.arrays cimport checked_data, doubles, new_matrix
+from icfast._kernels.gram cimport add_products, column_sum, padded
+from icfast._kernels.row_model cimport TILE, RowModel, Tile, hessian_term, term_count
+from icfast._kernels.scratch cimport allocate
+from icfast._kernels.vecmath cimport at_least, at_most
+
+cnp.import_array()
+
+
+cdef struct Covariates:
+    const char* data  # Fortran order
+    Py_ssize_t n_rows, n_columns
+    bint single  # float32
+    const double* centre
+    const double* per_scale
+
+
+cdef struct Work:
+    void* block
+    double* inputs
+    double* terms
+    double* window_terms
+    double* bounds  # two columns
+    double* covariates  # standardised: X, then the ancillary ones
+    double* weighted  # one column a parameter, then the gradient's
+
+
+cdef class Regression:
+    """`scaling` is (2, p + r): each covariate's centre, and the reciprocal of its scale."""
+
+    cdef RowModel model
+    cdef object arrays  # keeps the pointers below alive
+    cdef const double* lower
+    cdef const double* upper
+    cdef const double* entry
+    cdef const double* cutoff
+    cdef const double* offset
+    cdef Covariates X, ancillary
+    cdef Py_ssize_t n_rows
+    cdef readonly Py_ssize_t size
+
+    def __init__(self, RowModel model, lower, upper, entry, cutoff, offset, X, ancillary, scaling):
+        cdef Py_ssize_t n = len(lower)
+        self.model, self.n_rows = model, n
+        self.arrays = lower, upper, entry, cutoff, offset, X, ancillary, scaling
+        self.lower, self.upper = doubles(lower, n), doubles(upper, n)
+        self.entry, self.cutoff = doubles(entry, n), doubles(cutoff, n)
+        self.offset = doubles(offset, n)
+        if (entry is None) != (cutoff is None):
+            raise TypeError("entry and cutoff come together")
+        self.X, self.ancillary = covariates(X, n), covariates(ancillary, n)
+        cdef Py_ssize_t p = self.X.n_columns, width = p + self.ancillary.n_columns
+        self.X.centre = doubles(scaling, 2 * width)
+        self.X.per_scale = self.X.centre + width
+        self.ancillary.centre, self.ancillary.per_scale = self.X.centre + p, self.X.per_scale + p
+        self.size = width + model.n_params
+
+    def sums(
+        self, params, weights, int order, bint outer, Py_ssize_t every,
+        Py_ssize_t start, Py_ssize_t stop,
+    ):
+        """Weighted sums over every `every`-th tile of rows start:stop, packed as Quadratic takes.
+
+        With `outer`, the outer product of each row's gradient stands in for its Hessian.
+        """
+        cdef const double* theta = doubles(params, self.size)
+        cdef const double* weight = doubles(weights, self.n_rows)
+        cdef Py_ssize_t n, first = start, n_hessian = self.size if order == 2 else 0
+        cdef cnp.ndarray packed = new_matrix(n_hessian + 1, self.size + 2)
+        cdef double* out = <double*>cnp.PyArray_DATA(packed)
+        cdef Work work = self.new_work(stop)
+        with nogil:
+            while first < stop:
+                n = min(TILE, stop - first)
+                self.fill_terms(&work, theta, first, n, 1 if outer else order)
+                if outer:
+                    square_gradient(work.terms, self.model.n_params, n)
+                self.add_tile(&work, weight + first if weight else NULL, n, order, out)
+                first += every * TILE
+        free(work.block)
+        return packed
+
+    def terms(self, params, int order, out, Py_ssize_t start, Py_ssize_t stop):
+        """Write the unweighted terms (see RowModel) of rows start:stop into out (terms, n)."""
+        cdef const double* theta = doubles(params, self.size)
+        cdef Py_ssize_t i, k, n, first = start, n_terms = term_count(self.model.n_params, order)
+        cdef double* target = doubles(out, n_terms * self.n_rows)
+        cdef Work work = self.new_work(stop)
+        with nogil:
+            while first < stop:
+                n = min(TILE, stop - first)
+                self.fill_terms(&work, theta, first, n, order)
+                for k in range(n_terms):
+                    for i in range(n):
+                        target[k * self.n_rows + first + i] = work.terms[k * TILE + i]
+                first += TILE
+        free(work.block)
+
+    cdef Work new_work(self, Py_ssize_t stop) except *:
+        if stop > self.n_rows:
+            raise IndexError("rows past the end")
+        cdef Py_ssize_t n_inputs = self.model.n_inputs, n_terms = term_count(self.model.n_params, 2)
+        cdef Work work
+        work.inputs = allocate((n_inputs + 2 * n_terms + 3 + 2 * self.size) * TILE, &work.block)
+        work.terms = work.inputs + n_inputs * TILE
+        work.window_terms = work.terms + n_terms * TILE
+        work.bounds = work.window_terms + n_terms * TILE
+        work.covariates = work.bounds + 2 * TILE
+        work.weighted = work.covariates + self.size * TILE
+        return work
+
+    cdef void fill_terms(
+        self, Work* work, const double* theta, Py_ssize_t first, Py_ssize_t n, int order
+    ) noexcept nogil:
+        cdef Py_ssize_t i, k, p = self.X.n_columns, n_params = self.model.n_params
+        cdef double intercept
+        for k in range(self.model.n_inputs):
+            intercept = theta[p + k] if k < n_params else 0.0
+            for i in range(n):
+                work.inputs[k * TILE + i] = intercept
+        if self.offset:
+            for i in range(n):
+                work.inputs[self.model.offset_input * TILE + i] += self.offset[first + i]
+        add_predictor(&self.X, theta, first, n, work.covariates, work.inputs)
+        add_predictor(
+            &self.ancillary, theta + p + n_params, first, n,
+            work.covariates + p * TILE, work.inputs + TILE,
+        )
+        cdef Tile tile = Tile(
+            n, order, self.lower + first, self.upper + first, work.inputs, work.terms
+        )
+        if not self.entry:
+            self.model.fill(&tile)
+            return
+        for i in range(n):
+            work.bounds[i] = at_least(self.lower[first + i], self.entry[first + i])
+            work.bounds[TILE + i] = at_most(self.upper[first + i], self.cutoff[first + i])
+        tile.lower, tile.upper = work.bounds, work.bounds + TILE
+        self.model.fill(&tile)
+        tile.lower, tile.upper = self.entry + first, self.cutoff + first
+        tile.terms = work.window_terms
+        self.model.fill(&tile)
+        for k in range(term_count(n_params, order)):
+            for i in range(k * TILE, k * TILE + n):
+                work.terms[i] -= work.window_terms[i]
+        # The error of a difference is set by the size of its parts.
+        for i in range(n):
+            work.bounds[i] = fabs(work.window_terms[i])
+
+    cdef void add_tile(
+        self, Work* work, const double* weight, Py_ssize_t n, int order, double* out
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j, k, m = self.model.n_params, stride = self.size + 2
+        cdef Py_ssize_t p = self.X.n_columns, r = self.ancillary.n_columns
+        cdef double* terms = work.terms
+        cdef double* magnitude = work.bounds + TILE
+        cdef double* totals = out + (self.size * stride if order == 2 else 0)
+        cdef const double* X = work.covariates
+        cdef const double* Z = work.covariates + p * TILE
+        cdef bint truncated = self.entry != NULL
+        for i in range(n):
+            magnitude[i] = 1.0 + fabs(terms[i]) + (64.0 * work.bounds[i] if truncated else 0.0)
+        weigh(magnitude, 1, weight, n)
+        weigh(terms, term_count(m, order), weight, n)
+        totals[self.size] += column_sum(terms, n)
+        totals[self.size + 1] += column_sum(magnitude, n)
+        if order == 0:
+            return
+        for j in range(m):
+            totals[p + j] += column_sum(terms + (1 + j) * TILE, n)
+        add_products(terms + 2 * TILE, 1, Z, r, n, False, totals + p + m, stride)
+        if order == 1:
+            add_products(terms + TILE, 1, X, p, n, False, totals, stride)
+            return
+
+        for j in range(m):
+            for k in range(j + 1):
+                out[(p + j) * stride + p + k] += column_sum(second(terms, m, j, k), n)
+        # Every product with a column of X, the gradient's too, comes from one sweep.
+        multiply(X, p, second(terms, m, 0, 0), n, work.weighted)
+        for j in range(m):
+            multiply(second(terms, m, j, 0), 1, NULL, n, work.weighted + (p + j) * TILE)
+        multiply(Z, r, second(terms, m, 1, 0), n, work.weighted + (p + m) * TILE)
+        multiply(terms + TILE, 1, NULL, n, work.weighted + self.size * TILE)
+        add_products(work.weighted, self.size + 1, X, p, n, True, out, stride)
+        if r == 0:
+            return
+        out += (p + m) * stride + p
+        for j in range(m):
+            add_products(Z, r, second(terms, m, j, 1), 1, n, False, out + j, stride)
+        multiply(Z, r, second(terms, m, 1, 1), n, work.weighted)
+        add_products(work.weighted, r, Z, r, n, True, out + m, stride)
+
+
+cdef Covariates covariates(cnp.ndarray matrix, Py_ssize_t n_rows) except *:
+    cdef Covariates result = Covariates(NULL, n_rows, 0, False, NULL, NULL)
+    if matrix is None:
+        return result
+    if matrix.ndim != 2 or matrix.shape[0] != n_rows or not cnp.PyArray_IS_F_CONTIGUOUS(matrix):
+        raise TypeError("covariates must be a Fortran-ordered matrix with one row a subject")
+    result.single = cnp.PyArray_TYPE(matrix) == cnp.NPY_FLOAT
+    result.data = <char*>checked_data(matrix, cnp.NPY_FLOAT if result.single else cnp.NPY_DOUBLE, 0)
+    result.n_columns = matrix.shape[1]
+    return result
+
+
+cdef inline void add_predictor(
+    const Covariates* source, const double* coef, Py_ssize_t first, Py_ssize_t n,
+    double* standardised, double* predictor,
+) noexcept nogil:
+    """Standardise a tile of covariates and add its linear predictor."""
+    cdef Py_ssize_t i, j, at
+    cdef double centre, per_scale, slope
+    cdef double* column
+    for j in range(source.n_columns):
+        centre, per_scale, slope = source.centre[j], source.per_scale[j], coef[j]
+        column, at = standardised + j * TILE, j * source.n_rows + first
+        if source.single:
+            for i in range(n):
+                column[i] = ((<const float*>source.data)[at + i] - centre) * per_scale
+                predictor[i] += slope * column[i]
+        else:
+            for i in range(n):
+                column[i] = ((<const double*>source.data)[at + i] - centre) * per_scale
+                predictor[i] += slope * column[i]
+        for i in range(n, padded(n)):
+            column[i] = 0.0
+
+
+cdef inline double* second(double* terms, Py_ssize_t m, Py_ssize_t j, Py_ssize_t k) noexcept nogil:
+    return terms + hessian_term(m, max(j, k), min(j, k)) * TILE
+
+
+cdef inline void square_gradient(double* terms, Py_ssize_t m, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t j, k
+    for j in range(m):
+        for k in range(j + 1):
+            multiply(terms + (1 + j) * TILE, 1, terms + (1 + k) * TILE, n, second(terms, m, j, k))
+
+
+cdef inline void weigh(
+    double* columns, Py_ssize_t n_columns, const double* weight, Py_ssize_t n
+) noexcept nogil:
+    """Weigh and pad. A row of no weight adds nothing, even where its terms are infinite."""
+    cdef Py_ssize_t i, j
+    cdef double* column
+    for j in range(n_columns):
+        column = columns + j * TILE
+        if weight:
+            for i in range(n):
+                column[i] = 0.0 if weight[i] == 0.0 else column[i] * weight[i]
+        for i in range(n, padded(n)):
+            column[i] = 0.0
+
+
+cdef inline void multiply(
+    const double* columns, Py_ssize_t n_columns, const double* factor, Py_ssize_t n, double* out
+) noexcept nogil:
+    """Each padded column times `factor`; a copy if that is NULL."""
+    cdef Py_ssize_t i, j
+    for j in range(n_columns):
+        for i in range(padded(n)):
+            out[j * TILE + i] = columns[j * TILE + i] * (factor[i] if factor else 1.0)

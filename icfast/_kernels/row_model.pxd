@@ -1,0 +1,32 @@
+# What a family must supply: the log-probability of each row of a tile, and its derivatives.
+
+cdef enum:
+    TILE = 256  # rows handled at once; their working arrays stay in the first-level cache
+
+
+cdef struct Tile:
+    Py_ssize_t n  # rows in use, 1 to TILE
+    int order  # derivatives wanted: 0, 1 or 2
+    const double* lower  # canonical bounds: open ends are 0 or -inf, and inf
+    const double* upper
+    const double* inputs  # input k of row i at [k * TILE + i]
+    double* terms  # term k of row i at [k * TILE + i]; room for all terms at any order
+
+
+cdef class RowModel:
+    # Terms are the log-probability, the gradient by the first `n_params` inputs, then the
+    # Hessian's lower triangle row by row. Any further inputs are not differentiated.
+    cdef readonly Py_ssize_t n_params, n_inputs
+    cdef readonly Py_ssize_t offset_input  # the input to which a regression's offset is added
+    cdef readonly Py_ssize_t cost  # rough nanoseconds a row, to size the threads' blocks
+
+    cdef void fill(self, Tile* tile) noexcept nogil
+
+
+cdef inline Py_ssize_t hessian_term(Py_ssize_t n_params, Py_ssize_t j, Py_ssize_t k) noexcept nogil:
+    """Position among the terms of the second derivative by inputs j >= k."""
+    return 1 + n_params + j * (j + 1) // 2 + k
+
+
+cdef inline Py_ssize_t term_count(Py_ssize_t n_params, int order) noexcept nogil:
+    return 1 + n_params * order if order < 2 else hessian_term(n_params, n_params, 0)

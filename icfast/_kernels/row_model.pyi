@@ -1,0 +1,5 @@
+class RowModel:
+    n_params: int
+    n_inputs: int
+    offset_input: int
+    cost: int
