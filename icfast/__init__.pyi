@@ -1,3 +1,4 @@
+from . import reference as reference
 from ._kernels import simd as simd
 
 __version__: str
