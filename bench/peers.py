@@ -80,7 +80,8 @@ def lifelines(family: str) -> Python:
 
         fitter = getattr(lifelines, f"{CLASS_NAMES[family]}AFTFitter")
         frame = pd.DataFrame(data["X"]).add_prefix("x")
-        frame = frame.assign(lower=data["lower"], upper=data["upper"])
+        # Its log-normal fit does not converge with a lower bound of exactly 0.
+        frame = frame.assign(lower=np.maximum(data["lower"], 1e-7), upper=data["upper"])
         return lambda: fitter().fit_interval_censoring(frame, "lower", "upper")
 
     return Python("lifelines", prepare, attrgetter("log_likelihood_"), "lifelines")
