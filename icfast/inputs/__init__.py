@@ -1,0 +1,1 @@
+"""The only place where bounds and covariates are converted and validated."""

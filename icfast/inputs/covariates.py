@@ -1,0 +1,179 @@
+"""Reads the argument X (or ancillary) as far as its raw columns, before anything is learnt."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from icfast._typing import Indices, Mask, UserData
+from icfast.inputs.categories import as_categories, is_missing, read_column
+from icfast.inputs.expressions import read_expression
+from icfast.inputs.formulas import Factor, Terms, parse_formula
+from icfast.inputs.messages import name_items
+from icfast.inputs.numbers import as_array, as_numbers, is_a
+from icfast.inputs.tables import Table, as_table, named_columns, needed_data, split_columns
+
+if TYPE_CHECKING:
+    from icfast.inputs.design import Design
+
+MAX_ADDED_CELLS = 10**9  # 8 GB beyond what the caller already holds
+
+
+@dataclass(slots=True)
+class Covariates:
+    """Either a numeric `matrix`, or `terms` to be built from the columns of a `table`."""
+
+    argument: str
+    matrix: Any = None
+    terms: Terms = ()
+    table: Table | None = None
+    by_position: bool = False  # whether the columns came without names
+    # Arrays and Categories, by name and by whether they are read as labels whatever they hold.
+    columns: dict[tuple[str, bool], Any] = field(default_factory=dict)
+
+    def fetch(self) -> dict[str, UserData]:
+        """The caller's columns that the terms use, by their names in messages."""
+        if self.table is None:
+            return {}
+        return {
+            self.describe(name): self.table.column(name, self.argument)
+            for name in column_names(self.terms)
+        }
+
+    def convert(self, fetched: dict[str, UserData], index: Any) -> None:
+        for term in self.terms:
+            for key in (key for factor in term for key in column_keys(factor)):
+                if key not in self.columns:
+                    name = self.describe(key[0])
+                    self.columns[key] = (
+                        as_categories(fetched[name], name)
+                        if key[1]
+                        else read_column(fetched[name], name, index)
+                    )
+
+    def describe(self, column: str) -> str:
+        return f"{self.argument} column {column!r}"
+
+    def lengths(self) -> dict[str, int]:
+        if self.matrix is not None:
+            return {self.argument: len(self.matrix)}
+        return {self.describe(name): len(column) for (name, _), column in self.columns.items()}
+
+    def missing(self) -> list[Mask]:
+        if self.matrix is not None and self.matrix.size:
+            return [np.isnan(self.matrix.min(axis=1))]  # min passes NaN on
+        return [is_missing(column) for column in self.columns.values()]
+
+    def keep(self, rows: Indices) -> None:
+        if self.matrix is not None:
+            self.matrix = self.matrix[rows]
+        self.columns = {key: column[rows] for key, column in self.columns.items()}
+
+
+def column_keys(factor: Factor) -> list[tuple[str, bool]]:
+    if not factor.is_code:
+        return [(factor.text, False)]
+    expression = read_expression(factor.text)
+    return [(name, expression.is_plain_category) for name in expression.columns]
+
+
+def column_names(terms: Terms) -> list[str]:
+    names = (name for term in terms for factor in term for name, _ in column_keys(factor))
+    return list(dict.fromkeys(names))
+
+
+def find_covariates(X: UserData, argument: str, data: Table | None, taken: list[Any]) -> Covariates:
+    """Covariates to fit. `taken` are the other arguments, whose columns a dot leaves out."""
+    if X is None:
+        return Covariates(argument)
+    if isinstance(X, str):
+        if data is not None and X in data:
+            return _plain_columns([X], data, argument)
+        if X.strip(" ~") in ("", "1"):
+            return Covariates(argument)
+        data = needed_data(X, argument, data)
+        others = {name for name in taken if isinstance(name, str)}
+        terms = parse_formula(X, argument, [name for name in data.names if name not in others])
+        return Covariates(argument, terms=terms, table=data)
+    if data is not None and (names := named_columns(X, data)) is not None:
+        return _plain_columns(names, data, argument)
+    if (table := as_table(X, argument)) is not None:
+        return _plain_columns(table.names, table, argument)
+    if is_a(X, "pandas", "Series", "Categorical") or is_a(X, "polars", "Series"):
+        name = getattr(X, "name", None)
+        name = "x0" if name is None or name == "" else str(name)
+        return _plain_columns([name], Table({name: X}, [name], argument), argument)
+    array = _as_matrix(X, argument)
+    if array.dtype.kind in "fiub":
+        return Covariates(argument, matrix=array, by_position=True)
+    table = split_columns(array, argument)
+    covariates = _plain_columns(table.names, table, argument)
+    covariates.by_position = True
+    return covariates
+
+
+def find_new_covariates(X: UserData, design: Design, frame: Table | None) -> Covariates:
+    """Covariates for a fitted design: in `X` if that holds values, else by name in `frame`."""
+    argument, needed = design.argument, design.columns
+    if X is None or isinstance(X, str) or named_columns(X, frame) is not None:
+        if not needed:
+            return Covariates(argument)
+        if frame is None or design.by_position:
+            raise ValueError(
+                f"The model was fitted with {argument} ({name_items(needed)}). Pass {argument}."
+            )
+        return Covariates(argument, terms=design.terms, table=frame)
+    table = as_table(X, argument)
+    if table is not None and (not design.by_position or all(name in table for name in needed)):
+        return Covariates(argument, terms=design.named_terms, table=table)
+    if table is not None:
+        _check_width(len(table.names), design)
+        columns = [table.column(name, argument) for name in table.names]
+    elif len(needed) == 1 and getattr(X, "ndim", 1) == 1 and hasattr(X, "to_numpy"):
+        columns = [X]
+    else:
+        array = _as_matrix(X, argument, one_row=len(needed) != 1)
+        if len(needed) > 1 and not (design.by_position or design.is_identity):
+            raise ValueError(
+                f"The model codes or transforms its columns, so {argument} must name them. Pass "
+                f"a frame or a dictionary with {name_items(needed)}."
+            )
+        _check_width(array.shape[1], design)
+        if design.is_identity:
+            return Covariates(argument, matrix=as_numbers(array, argument))
+        columns = list(array.T)
+    table = Table(dict(zip(needed, columns, strict=True)), needed, argument)
+    return Covariates(argument, terms=design.named_terms, table=table)
+
+
+def _plain_columns(names: list[str], table: Table, argument: str) -> Covariates:
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{argument} has several columns named {twice!r}. Keep or rename one.")
+    return Covariates(argument, terms=tuple((Factor(name),) for name in names), table=table)
+
+
+def _as_matrix(X: UserData, argument: str, one_row: bool = False) -> Any:
+    if is_a(X, "scipy.sparse", "sparray", "spmatrix"):
+        if np.prod(X.shape, dtype=float) > MAX_ADDED_CELLS:
+            raise ValueError(
+                f"{argument} is sparse with shape {X.shape}, too big to be made dense (the limit "
+                f"is {MAX_ADDED_CELLS:,} cells). Keep fewer columns, or test them with icfast.scan."
+            )
+        X = X.toarray()
+    array = as_array(X)
+    if array.ndim > 2:
+        raise ValueError(f"{argument} has shape {array.shape}. Give a matrix of rows by columns.")
+    if array.ndim == 2:
+        return array
+    return array.reshape((1, array.size) if one_row else (array.size, 1))
+
+
+def _check_width(width: int, design: Design) -> None:
+    if width != len(design.columns):
+        raise ValueError(
+            f"{design.argument} has {width} columns (or values in its one row), but the model was "
+            f"fitted with {len(design.columns)}: {name_items(design.columns) or 'none'}."
+        )

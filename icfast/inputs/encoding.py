@@ -1,0 +1,187 @@
+"""What a fitted model remembers of its inputs, so that new rows are coded in the same way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from icfast._typing import Floats, Indices, UserData
+from icfast.inputs.categories import is_missing
+from icfast.inputs.covariates import Covariates, find_new_covariates
+from icfast.inputs.design import Design, Sample
+from icfast.inputs.messages import name_items, refuse_rows
+from icfast.inputs.numbers import is_a
+from icfast.inputs.rows import as_vector, check_length, common_index
+from icfast.inputs.strata import combine, find_labels, read_labels
+from icfast.inputs.tables import Table, as_table, look_up
+from icfast.inputs.vectors import check_finite
+
+
+@dataclass(slots=True)
+class NewRows:
+    """Rows to predict for, coded as the fitted ones were."""
+
+    X: Floats  # (m, p)
+    ancillary: Floats | None = None  # (m, r)
+    offset: Floats | None = None
+    strata: Indices | None = None  # positions in the encoding's strata labels
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+
+@dataclass(slots=True)
+class Encoding:
+    """Column names, levels and the state of transforms; no subjects' rows."""
+
+    design: Design
+    ancillary: Design | None = None
+    has_offset: bool = False
+    offset_column: str | None = None
+    strata_labels: list[Any] | None = None  # tuples, if strata are made of several columns
+    strata_columns: list[str] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return self.design.names
+
+    @property
+    def ancillary_names(self) -> list[str]:
+        return [] if self.ancillary is None else self.ancillary.names
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.design] if self.ancillary is None else [self.design, self.ancillary]
+
+    def encode(
+        self,
+        X: UserData = None,
+        *,
+        offset: UserData = None,
+        strata: UserData = None,
+        ancillary: UserData = None,
+    ) -> NewRows:
+        """Code new rows. An argument with a single row, or a scalar, stands for every row.
+
+        An offset, strata or ancillary covariates that were fitted by name are read from the
+        frame `X` unless they are passed.
+        """
+        X, ancillary = self._row_as_dictionary(X), self._row_as_dictionary(ancillary)
+        if isinstance(X, str) and X not in next(iter(self.design.levels.values()), ()):
+            raise ValueError(f"X is the text {X!r}. Pass the new rows, as a frame or an array.")
+        frame = as_table(X, "X")
+        parts = [find_new_covariates(np.array([X]) if isinstance(X, str) else X, self.design, None)]
+        parts += self.find_ancillary(ancillary, frame)
+        extras = self.find_offset_and_strata(offset, strata, frame)
+        if isinstance(extras.get("offset"), str):
+            extras["offset"] = look_up(extras["offset"], "offset", frame)
+        labels = {}
+        if "strata" in extras:
+            strata = extras.pop("strata")
+            if isinstance(strata, str | tuple) and self._is_label(strata, frame):
+                strata = np.array([strata], dtype=object)
+            labels = find_labels(strata, "strata", frame)
+        fetched = [part.fetch() for part in parts]
+        everything = {"X": X, **extras, **labels, **fetched[0], **fetched[-1]}
+        index = common_index({name: v for name, v in everything.items() if not _is_single(v)})
+
+        categories = read_labels(labels)
+        lengths = {name: len(column) for name, column in categories.items()}
+        if frame is not None and not isinstance(X, dict):
+            lengths["X"] = frame.length()
+        for part, columns in zip(parts, fetched, strict=True):
+            part.convert(columns, index)
+            lengths |= part.lengths()
+        if self.has_offset:
+            offset = np.atleast_1d(as_vector(extras["offset"], "offset"))
+            lengths["offset"] = len(offset)
+        if frame is not None and not lengths:
+            lengths["X"] = frame.length()
+        longest, size = next(((k, n) for k, n in lengths.items() if n != 1), ("X", 1))
+        for name, length in lengths.items():
+            check_length(name, size if length == 1 else length, longest, size)
+
+        def repeated(column: Any) -> Any:
+            return column if len(column) == size else column[np.zeros(size, dtype=np.intp)]
+
+        sample = Sample(size, index if index is not None and len(index) == size else None)
+        matrices = []
+        for design, part in zip(self.designs, parts, strict=True):
+            part.matrix = None if part.matrix is None else repeated(part.matrix)
+            part.columns = {key: repeated(column) for key, column in part.columns.items()}
+            matrices.append(design.build(part, sample, np.float64))
+        rows = NewRows(*matrices)
+        if self.has_offset:
+            rows.offset = np.array(repeated(offset))
+            check_finite(rows.offset, "offset", sample.index, sample.missing_remedy)
+        if self.strata_labels is not None:
+            for name, column in categories.items():
+                problem = f"{name} has missing values"
+                refuse_rows(is_missing(column), sample.index, problem, sample.missing_remedy)
+            merged = combine([repeated(column) for column in categories.values()])
+            rows.strata = merged.recode(self.strata_labels, "strata", sample.index, None)
+        return rows
+
+    def find_ancillary(self, ancillary: UserData, frame: Table | None) -> list[Covariates]:
+        """The ancillary covariates of new rows, in a list that is empty if the model has none."""
+        if self.ancillary is not None:
+            return [find_new_covariates(ancillary, self.ancillary, frame)]
+        if ancillary is not None and not isinstance(ancillary, str):
+            raise ValueError("The model was fitted without ancillary covariates. Leave them out.")
+        return []
+
+    def find_offset_and_strata(
+        self, offset: UserData, strata: UserData, frame: Table | None
+    ) -> dict[str, UserData]:
+        """Those of the two that the model has: as passed, or else as their columns' names."""
+        found = {}
+        for name, values, fitted, columns in (
+            ("offset", offset, self.has_offset, self.offset_column),
+            ("strata", strata, self.strata_labels is not None, self.strata_columns),
+        ):
+            if values is not None and not fitted:
+                raise ValueError(f"The model was fitted without {name}. Leave {name} out.")
+            names = [columns] if isinstance(columns, str) else columns or []
+            if values is None and fitted:
+                if not (names and frame is not None and all(name in frame for name in names)):
+                    place = f", or a frame with the column {name_items(names)}" if names else ""
+                    raise ValueError(f"The model was fitted with {name}. Pass {name}={place}.")
+                values = columns
+            if fitted:
+                found[name] = values
+        return found
+
+    def to_state(self) -> dict[str, Any]:
+        """As JSON can hold it. Raises ValueError for a formula that `from_state` would refuse."""
+        from icfast.inputs.states import write_state
+
+        return write_state(self)
+
+    @classmethod
+    def from_state(cls, state: Any) -> Encoding:
+        """The inverse of `to_state`. Its formulas can only use columns and known transforms."""
+        from icfast.inputs.states import read_state
+
+        return cls(**read_state(state))
+
+    def _is_label(self, strata: Any, frame: Table | None) -> bool:
+        """Whether text or a tuple is one stratum, rather than a column's name or many strata."""
+        labels = self.strata_labels or []
+        if isinstance(strata, str):
+            return strata in labels or frame is None or strata not in frame
+        return isinstance(labels[0], tuple) and not isinstance(strata[0], tuple | list)
+
+    def _row_as_dictionary(self, X: UserData) -> UserData:
+        """A row taken from a frame, as by ``frame.iloc[0]``, has its columns in its index."""
+        if is_a(X, "pandas", "Series") and X.index.dtype.kind not in "iu":
+            known = [name for design in self.designs for name in design.columns]
+            if any(name in X.index for name in (*known, *(self.strata_columns or []))):
+                return X.to_dict()
+        return X
+
+
+def _is_single(values: UserData) -> bool:
+    """A single row goes with every other, whatever its label in an index."""
+    return getattr(values, "shape", ())[:1] == (1,)

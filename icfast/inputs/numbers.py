@@ -1,0 +1,127 @@
+"""Turns whatever holds numbers into NumPy arrays, importing no other library."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from collections.abc import Iterator, MappingView
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from icfast._typing import Floats, UserData
+from icfast.inputs.messages import name_items, refuse_rows
+
+_FLOAT64 = np.dtype(np.float64)
+# By NumPy's letter for the kind of value: what it is called, and the remedy.
+_REFUSALS = {
+    "U": (
+        "text",
+        "Convert it to numbers, as pandas.to_numeric does, with NaN for what is missing.",
+    ),
+    "M": (
+        "dates",
+        "Give the time since an origin as a number, such as (date - origin).dt.days; "
+        "icfast.from_visits does this for visit records.",
+    ),
+    "m": ("durations", "Divide by a unit of time, such as numpy.timedelta64(1, 'D')."),
+    "c": ("complex numbers", "Give real numbers."),
+    "O": ("values that are not numbers", "Give numbers, in rows of equal length."),
+}
+
+
+def is_a(values: Any, module: str, *classes: str) -> bool:
+    """Whether `values` is of one of a library's classes, without importing the library."""
+    library = sys.modules.get(module)
+    # The default covers a library that another thread is still importing.
+    return library is not None and isinstance(
+        values, tuple(getattr(library, name, ()) for name in classes)
+    )
+
+
+def index_of(values: Any) -> Any:
+    """The index of a pandas object; None for anything else."""
+    if type(values) is np.ndarray:
+        return None
+    return values.index if is_a(values, "pandas", "Series", "DataFrame") else None
+
+
+def as_floats(values: UserData, name: str) -> Floats:
+    """Convert to float64, keeping the shape, with NaN for every spelling of a missing value.
+
+    The result may be the caller's own array. `name` is the argument's, for error messages.
+
+    Examples
+    --------
+    >>> as_floats([1, None, 2.5], "times")
+    array([1. , nan, 2.5])
+    """
+    if type(values) is np.ndarray and values.dtype is _FLOAT64:
+        return values
+    return as_numbers(values, name).astype(np.float64, copy=False)
+
+
+def as_numbers(values: UserData, name: str, index: Any = None) -> Any:
+    """As `as_floats`, but an array of any real type keeps that type."""
+    array = as_array(values)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.size == 0:
+        return np.empty(array.shape)
+    if array.dtype.kind != "O":
+        what, remedy = _REFUSALS[kind_of(array.dtype.type)]
+        raise ValueError(f"{name} holds {what}, such as {name_items(array.flat[:1])}. {remedy}")
+    items = array.ravel().tolist()
+    kinds = {cls: kind_of(cls) for cls in set(map(type, items))}
+    for kind, (what, remedy) in _REFUSALS.items():
+        if kind in kinds.values():
+            wrong = np.array([kinds[type(item)] == kind for item in items])
+            problem = f"{name} holds {what}, such as {name_items([items[wrong.argmax()]])},"
+            index = index_of(values) if index is None else index
+            rows = wrong.reshape(len(array), -1).any(axis=1) if array.ndim else wrong[0]
+            refuse_rows(rows, index, problem if array.ndim else problem[:-1], remedy)
+    floats = [item if kinds[type(item)] == "f" else np.nan for item in items]
+    return np.array(floats, dtype=np.float64).reshape(array.shape)
+
+
+def as_array(values: UserData) -> Any:
+    """The values as a plain array, of objects where need be, with nothing turned into text."""
+    if type(values) is np.ndarray:
+        return values
+    if is_a(values, "pandas", "Series", "Index") or is_a(
+        values, "pandas.api.extensions", "ExtensionArray"
+    ):
+        if not isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+            return values.to_numpy(dtype=np.float64, na_value=np.nan)
+        return values.to_numpy()
+    if is_a(values, "numpy.ma", "MaskedArray"):
+        if not np.ma.is_masked(values):
+            return np.asarray(values)
+        blank: Any = np.nan if values.dtype.kind in "fiub" else None
+        return np.where(np.ma.getmaskarray(values), blank, np.asarray(values))
+    if isinstance(values, Iterator | MappingView):
+        values = list(values)
+    if isinstance(values, list | tuple) and not set(map(type, values)) <= {float, int, bool}:
+        # Left to itself, NumPy would turn [1.5, "a"] into text and refuse ragged rows.
+        objects = np.array(values, dtype=object)
+        if all(kind_of(cls) == "f" for cls in set(map(type, objects.flat))):
+            return np.asarray(values)
+        return objects
+    return np.asarray(values)
+
+
+def kind_of(cls: type) -> str:
+    """A letter for a type of value: "f" for numbers, "-" for missing, else as in NumPy."""
+    if cls.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant"):
+        return "-"
+    if issubclass(cls, datetime.timedelta | np.timedelta64):  # NumPy's is also an integer
+        return "m"
+    if issubclass(cls, Real | Decimal | np.bool_):
+        return "f"
+    if issubclass(cls, str | bytes):
+        return "U"
+    if issubclass(cls, datetime.date | datetime.time | np.datetime64) or cls.__name__ == "Period":
+        return "M"
+    return "c" if issubclass(cls, complex | np.complexfloating) else "O"
