@@ -1,4 +1,12 @@
 from . import reference as reference
 from ._kernels import simd as simd
+from .distributions.base import Distribution as Distribution
+from .distributions.location_scale import Exponential as Exponential
+from .distributions.location_scale import ExtremeValue as ExtremeValue
+from .distributions.location_scale import Logistic as Logistic
+from .distributions.location_scale import LogLogistic as LogLogistic
+from .distributions.location_scale import LogNormal as LogNormal
+from .distributions.location_scale import Normal as Normal
+from .distributions.location_scale import Weibull as Weibull
 
 __version__: str

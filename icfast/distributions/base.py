@@ -1,0 +1,257 @@
+"""What every distribution can do, built on the little that a family supplies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from icfast._kernels import rowwise
+from icfast._kernels.row_model import RowModel
+from icfast._kernels.threads import map_blocks, thread_count
+from icfast._typing import Floats, UserData
+from icfast.distributions import generic
+from icfast.distributions.parameters import Batch, require
+from icfast.inputs.bounds import read_bounds
+from icfast.inputs.numbers import as_floats
+
+BLOCK_NANOSECONDS = 200_000  # long enough to hide the handover between threads
+
+
+class Distribution(Batch):
+    """A family of event times. Parameters broadcast against every argument, as in NumPy.
+
+    A family declares each `Parameter` in its class body, passes them to ``__init__`` by name in
+    its constructor's order, and supplies `_kernel` (or, having none, `_log_prob`). It should
+    supply `_inverse_cumulative_hazard`, and may replace any other method below that starts with
+    an underscore by a closed form. Those get validated arrays, which broadcast against the
+    parameters, and run with floating-point warnings off.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> d = icfast.Weibull(shape=1.5, scale=[4.0, 8.0])
+    >>> d.log_prob(2, 5).round(4)
+    array([-0.7875, -1.3006])
+    >>> d[:, None].survival([1, 2, 5]).shape
+    (2, 3)
+    """
+
+    positive = True
+    """Whether times are positive, so that a lower bound of 0 is an open end."""
+
+    def log_prob(self, lower: UserData, upper: UserData, *, n_threads: int | None = None) -> Floats:
+        """log P(lower < T <= upper), or the log density where ``lower == upper``.
+
+        Parameters
+        ----------
+        lower, upper : array_like
+            A missing or infinite bound is an open end.
+        n_threads : int, optional
+            Every core by default. The result does not depend on it.
+        """
+        return self._read_log_prob(lower, upper, 0, n_threads)[0]
+
+    def log_prob_grad(
+        self, lower: UserData, upper: UserData, *, n_threads: int | None = None
+    ) -> tuple[Floats, ...]:
+        """``logp, grad``, where ``grad[..., j]`` is by the j-th constructor parameter."""
+        return self._read_log_prob(lower, upper, 1, n_threads)
+
+    def log_prob_hess(
+        self, lower: UserData, upper: UserData, *, n_threads: int | None = None
+    ) -> tuple[Floats, ...]:
+        """``logp, grad, hess``, where ``hess[..., j, k]`` is by the j-th and k-th parameters."""
+        return self._read_log_prob(lower, upper, 2, n_threads)
+
+    @np.errstate(all="ignore")
+    def cumulative_hazard(self, t: UserData) -> Floats:
+        """-log P(T > t)."""
+        t, shape = self._read_times(t)
+        return _shaped(self._cumulative_hazard(np.maximum(t, self._origin)), shape)
+
+    def survival(self, t: UserData) -> Floats:
+        """P(T > t)."""
+        return np.exp(-self.cumulative_hazard(t))
+
+    def cdf(self, t: UserData) -> Floats:
+        """P(T <= t)."""
+        return -np.expm1(-self.cumulative_hazard(t))
+
+    @np.errstate(all="ignore")
+    def hazard(self, t: UserData) -> Floats:
+        """The density over the survival function; at 0 and at infinity, its limit."""
+        t, shape = self._read_times(t)
+        hazard = self._hazard(np.maximum(t, self._origin))
+        return _shaped(np.where(t < self._origin, 0.0, hazard), shape)
+
+    @np.errstate(all="ignore")
+    def quantile(self, q: UserData) -> Floats:
+        """The time by which a share `q` of events have happened."""
+        q = as_floats(q, "q")
+        require((q >= 0) & (q <= 1), "q", "a probability, from 0 to 1")
+        shape = self._broadcast(q=q)
+        return _shaped(self._inverse_cumulative_hazard(-np.log1p(-q)), shape)
+
+    @np.errstate(all="ignore")
+    def mean(self) -> Floats:
+        """E[T], which may be infinite."""
+        return _shaped(self._mean(), self.batch_shape)
+
+    @np.errstate(all="ignore")
+    def restricted_mean(self, t: UserData) -> Floats:
+        """E[min(T, t)]: for positive times, the area under the survival curve up to `t`."""
+        t, shape = self._read_times(t)
+        return _shaped(np.minimum(t, self._restricted_mean(np.maximum(t, self._origin))), shape)
+
+    @np.errstate(all="ignore")
+    def sample(
+        self,
+        size: int | Sequence[int] | None = None,
+        lower: UserData = None,
+        upper: UserData = None,
+        rng: Any = None,
+        *,
+        n_threads: int | None = None,
+    ) -> Floats:
+        """Draw T given ``lower < T <= upper``; where ``lower == upper``, that time.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            The result's shape. By default, that to which parameters and bounds broadcast.
+        lower, upper : array_like, optional
+            Open by default.
+        rng : numpy.random.Generator or int, optional
+            A generator, or a seed for one.
+        n_threads : int, optional
+            Every core by default. The draws do not depend on it.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> draws = icfast.Normal(0, 1).sample(1000, lower=200, rng=1)
+        >>> bool(200 < draws.min() < draws.max() < 200.1)
+        True
+        """
+        lower, upper = self._read_bounds(
+            self._origin if lower is None else lower, np.inf if upper is None else upper
+        )
+        shape = self._sample_shape(size, lower=lower, upper=upper)
+        thread_count(n_threads)
+        uniform = np.random.default_rng(rng).random(shape)
+        return self._draw(lower, upper, uniform, n_threads)[()]
+
+    def given(self, t: UserData) -> Distribution:
+        """The distribution of T given T > t, on the same time axis and with the same methods.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> print(icfast.Exponential(0.5).given(3).mean().round(10))
+        5.0
+        """
+        from icfast.distributions.conditional import Conditional  # which builds on this class
+
+        return Conditional(self, t)
+
+    def _kernel(self) -> RowModel:
+        """The row kernel. Kernels do not pickle, so do not keep one in an attribute."""
+        raise NotImplementedError
+
+    def _inputs(self) -> Sequence[Floats]:
+        """The kernel's inputs; each broadcasts to `batch_shape`."""
+        return list(self._values.values())
+
+    def _log_prob(
+        self, lower: Floats, upper: Floats, order: int = 0, n_threads: int | None = None
+    ) -> tuple[Floats, ...]:
+        """The log-probability of canonical bounds, and its derivatives up to `order`."""
+        kernel, shape = self._kernel(), self._broadcast(lower=lower, upper=upper)
+        columns = self._columns(lower, upper, shape)
+        terms = tuple(np.empty(shape + (kernel.n_params,) * k) for k in range(order + 1))
+        logp, grad, hess = (*terms, None, None)[:3]
+        map_blocks(
+            lambda start, stop: rowwise.log_prob(kernel, columns, logp, grad, hess, start, stop),  # type: ignore[arg-type]
+            math.prod(shape),
+            BLOCK_NANOSECONDS // kernel.cost,
+            n_threads,
+        )
+        return terms
+
+    def _cumulative_hazard(self, t: Floats) -> Floats:
+        """At times from the origin to infinity, both included."""
+        (log_survival,) = self._log_prob(np.minimum(t, generic.LARGEST), np.array(np.inf))
+        return np.where(t == np.inf, np.inf, 0.0 - log_survival)
+
+    def _hazard(self, t: Floats) -> Floats:
+        """This form loses digits as the cumulative hazard grows, and has no limits at the ends."""
+        return np.exp(self._log_prob(t, t)[0] + self._cumulative_hazard(t))
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        """The first time at which the cumulative hazard reaches `hazard`; inf if it never does."""
+        return generic.invert_cumulative_hazard(self, hazard)
+
+    def _mean(self) -> Floats:
+        return self._restricted_mean(np.array(np.inf))
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        return generic.restricted_mean(self, t)
+
+    def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
+        """The `uniform` quantiles within the bounds. `uniform` has the result's shape, lies in
+        [0, 1) and may be overwritten."""
+        return generic.draw(self, lower, upper, uniform, n_threads)
+
+    @property
+    def _origin(self) -> float:
+        return 0.0 if self.positive else -np.inf
+
+    def _columns(self, lower: Floats, upper: Floats, shape: tuple[int, ...]) -> list[Floats]:
+        """Bounds and inputs as kernels take them: contiguous, of one value or of every row."""
+        return [
+            np.ascontiguousarray(
+                column
+                if column.size == 1 or column.shape == shape
+                else np.broadcast_to(column, shape)
+            )
+            for column in (lower, upper, *self._inputs())
+        ]
+
+    def _read_bounds(self, lower: UserData, upper: UserData) -> tuple[Floats, Floats]:
+        return read_bounds(lower, upper, positive=self.positive)
+
+    def _read_log_prob(
+        self, lower: UserData, upper: UserData, order: int, n_threads: int | None
+    ) -> tuple[Floats, ...]:
+        if n_threads is not None:
+            thread_count(n_threads)  # refused also when the input is too small for threads
+        logp, *derivatives = self._log_prob(*self._read_bounds(lower, upper), order, n_threads)
+        return (logp[()], *derivatives)
+
+    def _read_times(self, given: UserData) -> tuple[Floats, tuple[int, ...]]:
+        t = as_floats(given, "t")
+        require(~np.isnan(t), "t", "a time, not a missing value")
+        return t, self._broadcast(t=t)
+
+    def _sample_shape(self, size: int | Sequence[int] | None, **arrays: Floats) -> tuple[int, ...]:
+        needed = self._broadcast(**arrays)
+        if size is None:
+            return needed
+        try:
+            return np.broadcast_to(np.broadcast_to(0, needed), size).shape
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"size must be a whole number or a shape to which the rows' shape {needed} "
+                f"broadcasts; got {size!r}. Leave it out for one draw a row."
+            ) from None
+
+
+def _shaped(values: Floats, shape: tuple[int, ...]) -> Floats:
+    """A new array of the full shape, or a scalar."""
+    values = np.asarray(values)
+    if values.shape != shape or not values.flags.writeable:
+        values = np.broadcast_to(values, shape).copy()
+    return values[()]

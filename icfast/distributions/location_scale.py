@@ -1,0 +1,261 @@
+"""The families in which time, or its logarithm, is a shifted and scaled standard variable."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import numpy as np
+
+from icfast._kernels.links import Link
+from icfast._kernels.location_scale import Form, LocationScale
+from icfast._typing import Floats, UserData
+from icfast.distributions import generic
+from icfast.distributions.base import Distribution
+from icfast.distributions.links import STANDARD, special
+from icfast.distributions.parameters import Parameter
+
+
+class _LocationScale(Distribution):
+    _link: ClassVar[Link]
+    _form: ClassVar[Form]
+
+    def _kernel(self) -> LocationScale:
+        return LocationScale(self._link, self._form, self.positive)
+
+
+class _MuSigma(_LocationScale):
+    mu = Parameter()
+    sigma = Parameter(positive=True)
+    _form = Form.MU_SIGMA
+
+    def __init__(self, mu: UserData, sigma: UserData) -> None:
+        super().__init__(mu=mu, sigma=sigma)
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        y = self.mu + self.sigma * STANDARD[self._link].inverse_cumulative_hazard(hazard)
+        return np.exp(y) if self.positive else y
+
+
+class _WholeLine(_MuSigma):
+    positive = False
+
+    def _hazard(self, t: Floats) -> Floats:
+        return STANDARD[self._link].hazard((t - self.mu) / self.sigma) / self.sigma
+
+    def _mean(self) -> Floats:
+        return self.mu + self.sigma * STANDARD[self._link].mean
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        z = (t - self.mu) / self.sigma
+        return np.where(z < -40, t, self.mu + self.sigma * STANDARD[self._link].restricted_mean(z))
+
+
+class _ShapeScale(_LocationScale):
+    shape = Parameter(positive=True)
+    scale = Parameter(positive=True)
+    _form = Form.SHAPE_SCALE
+
+    def __init__(self, shape: UserData, scale: UserData) -> None:
+        super().__init__(shape=shape, scale=scale)
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        z = STANDARD[self._link].inverse_cumulative_hazard(hazard)
+        return self.scale * np.exp(z / self.shape)
+
+    def _power_hazard(self, t: Floats) -> Floats:
+        """The derivative of (t / scale)^shape."""
+        return self.shape / self.scale * (t / self.scale) ** (self.shape - 1)
+
+
+class Exponential(_LocationScale):
+    """A constant hazard: S(t) = exp(-rate t). `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    rate : array_like
+        Positive; events per unit of time.
+
+    Examples
+    --------
+    >>> import icfast, numpy as np
+    >>> print(np.exp(icfast.Exponential(rate=0.2).log_prob(2, 5)).round(6))
+    0.302441
+    """
+
+    rate = Parameter(positive=True)
+    _link, _form = Link.EXTREME, Form.RATE
+
+    def __init__(self, rate: UserData) -> None:
+        super().__init__(rate=rate)
+
+    def _cumulative_hazard(self, t: Floats) -> Floats:
+        return self.rate * t
+
+    def _hazard(self, t: Floats) -> Floats:
+        return self.rate
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        return hazard / self.rate
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        return np.where(self.rate * t < 1e-17, t, -np.expm1(-self.rate * t) / self.rate)
+
+
+class Weibull(_ShapeScale):
+    """S(t) = exp(-(t / scale)^shape). `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    shape, scale : array_like
+        Positive. The hazard rises with time if `shape` is above 1, and falls if it is below.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.Weibull(shape=2, scale=4).cumulative_hazard(8).round(10))
+    4.0
+    """
+
+    _link = Link.EXTREME
+
+    def _hazard(self, t: Floats) -> Floats:
+        return self._power_hazard(t)
+
+    def _mean(self) -> Floats:
+        return self.scale * special().gamma(1 + 1 / self.shape)
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        hazard, power = self._cumulative_hazard(t), 1 / self.shape
+        area = self._mean() * special().gammainc(power, hazard)
+        overflows = self.shape < 0.02  # the gamma function, while its incomplete share underflows
+        area = np.where(overflows, generic.restricted_mean(self, t, overflows), area)
+        return np.where(hazard < 1e-17, t, area)
+
+
+class LogLogistic(_ShapeScale):
+    """S(t) = 1 / (1 + (t / scale)^shape). `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    shape, scale : array_like
+        Positive. `scale` is the median; the mean is infinite unless `shape` is above 1.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.LogLogistic(shape=2, scale=4).survival(8).round(10))
+    0.2
+    """
+
+    _link = Link.LOGISTIC
+
+    def _hazard(self, t: Floats) -> Floats:
+        odds = (t / self.scale) ** self.shape
+        return np.where(
+            odds < 1, self._power_hazard(t) / (1 + odds), self.shape / t / (1 + 1 / odds)
+        )
+
+    def _mean(self) -> Floats:
+        # sin(pi / shape), reflected so that it stays precise as the shape nears 1.
+        sine = np.sin(np.pi * np.minimum(1, self.shape - 1) / self.shape)
+        return np.where(self.shape > 1, self.scale * (np.pi / self.shape) / sine, np.inf)
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        hazard, power = self._cumulative_hazard(t), 1 / self.shape
+        early = hazard < 1  # give the incomplete beta function the argument that is not near 1
+        share = special().betainc(
+            np.where(early, power, 1 - power),
+            np.where(early, 1 - power, power),
+            np.where(early, -np.expm1(-hazard), np.exp(-hazard)),
+        )
+        area = self._mean() * np.where(early, share, 1 - share)
+        heavy = (self.shape < 1.05) & (t < np.inf)
+        area = np.where(heavy, generic.restricted_mean(self, t, heavy), area)
+        return np.where(hazard < 1e-17, t, np.where(t == np.inf, self._mean(), area))
+
+
+class LogNormal(_MuSigma):
+    """log T is normal. `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    mu, sigma : array_like
+        The mean and the (positive) standard deviation of log T.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.LogNormal(mu=0, sigma=2).quantile(0.5))
+    1.0
+    """
+
+    _link = Link.NORMAL
+
+    def _hazard(self, t: Floats) -> Floats:
+        z = (np.log(t) - self.mu) / self.sigma
+        late = STANDARD[Link.NORMAL].hazard(z) / self.sigma / t
+        # Early on the hazard of z can underflow although, divided by t, it would not.
+        early = np.exp(-0.5 * z * z - np.log(t) - np.log(self.sigma * np.sqrt(2 * np.pi)))
+        return np.where(np.isinf(z), 0.0, np.where(z < -9, early, late))
+
+    def _mean(self) -> Floats:
+        return np.exp(self.mu + 0.5 * self.sigma**2)
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        z = (np.log(t) - self.mu) / self.sigma
+        events = np.exp(self.mu + 0.5 * self.sigma**2 + special().log_ndtr(z - self.sigma))
+        return events + np.minimum(t, generic.LARGEST) * special().ndtr(-z)
+
+
+class Normal(_WholeLine):
+    """The normal distribution, on the whole line. `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    mu, sigma : array_like
+        The mean and the (positive) standard deviation.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.Normal(mu=0, sigma=1).log_prob(200, 201).round(3))
+    -20006.217
+    """
+
+    _link = Link.NORMAL
+
+
+class Logistic(_WholeLine):
+    """F(t) = 1 / (1 + exp(-(t - mu) / sigma)), on the whole line. `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    mu, sigma : array_like
+        The mean and the (positive) scale.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.Logistic(mu=3, sigma=1).cdf(3).round(10))
+    0.5
+    """
+
+    _link = Link.LOGISTIC
+
+
+class ExtremeValue(_WholeLine):
+    """Of minima: S(t) = exp(-exp((t - mu) / sigma)). `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    mu, sigma : array_like
+        The mode and the (positive) scale.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> print(icfast.ExtremeValue(mu=3, sigma=2).hazard(3))
+    0.5
+    """
+
+    _link = Link.EXTREME

@@ -1,0 +1,104 @@
+"""A distribution's parameters: validated once, read-only, broadcast and indexed like an array."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from icfast._typing import Floats, Indices, Mask, UserData
+from icfast.inputs.messages import name_rows
+from icfast.inputs.numbers import as_floats
+
+
+def require(valid: Mask, name: str, demand: str) -> None:
+    """Refuse the argument `name` unless it is `valid` everywhere."""
+    if not valid.all():
+        where = f"; see {name_rows(~valid)}" if valid.ndim else ""
+        raise ValueError(f"{name} must be {demand}{where}.")
+
+
+def brief(values: Floats) -> str:
+    return np.array2string(values, threshold=6, separator=", ") if values.ndim else str(values)
+
+
+class Parameter:
+    """Declares a parameter in a family's class body. It must be finite, and perhaps positive."""
+
+    def __init__(self, positive: bool = False) -> None:
+        self.positive = positive
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Floats:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        view = instance._values[self.name].view()
+        view.flags.writeable = False
+        return view[()]
+
+    def __set__(self, instance: Any, value: UserData) -> None:
+        raise AttributeError(f"{self.name} is read-only; make a new distribution instead.")
+
+    def read(self, given: UserData) -> Floats:
+        values = np.array(as_floats(given, self.name), order="C")  # never the caller's memory
+        valid = (values > (0 if self.positive else -np.inf)) & (values < np.inf)
+        require(valid, self.name, "positive and finite" if self.positive else "finite")
+        return values
+
+
+class Batch:
+    """Named arrays that broadcast together.
+
+    Any other attribute of a subclass, such as a spline's knots, is shared by all rows.
+    """
+
+    __iter__ = None  # indexing must not make a distribution look like a sequence
+
+    def __init__(self, **given: UserData) -> None:
+        self._values = {name: getattr(type(self), name).read(given[name]) for name in given}
+        self._batch_shape: tuple[int, ...] = ()
+        self._batch_shape = self._broadcast(**self._values)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape to which the parameters broadcast."""
+        return self._batch_shape
+
+    def __getitem__(self, key: Any) -> Self:
+        """Index the parameters; ``d[:, None].survival(times)`` gives rows by times."""
+        shape = self._batch_shape
+        return self._select(shape, key, np.broadcast_to(0, shape)[key].shape)
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={brief(values)}" for name, values in self._values.items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _select(self, shape: tuple[int, ...], key: Any, new_shape: tuple[int, ...]) -> Self:
+        """A copy with the parameters broadcast to `shape` and then indexed by `key`."""
+        part = copy.copy(self)
+        part._values = {
+            name: np.asarray(np.broadcast_to(values, shape)[key]) if values.ndim else values
+            for name, values in self._values.items()
+        }
+        part._batch_shape = new_shape
+        return part
+
+    def _rows(self, shape: tuple[int, ...], rows: Indices) -> Self:
+        """The rows at these flat positions, when the parameters are broadcast to `shape`."""
+        shape = shape or (1,)
+        return self._select(shape, np.unravel_index(rows, shape), rows.shape)
+
+    def _broadcast(self, **arrays: Floats) -> tuple[int, ...]:
+        """The shape of a result that depends on the parameters and on these arrays."""
+        shapes = {self._batch_shape, *(array.shape for array in arrays.values())} - {()}
+        try:
+            return np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes.pop()
+        except ValueError:
+            listed = ", ".join(f"{k} {v.shape}" for k, v in (self._values | arrays).items())
+            raise ValueError(
+                f"These shapes do not broadcast together: {listed}. Give one value a row, or "
+                "index the distribution as d[:, None] for a table of rows by values."
+            ) from None
