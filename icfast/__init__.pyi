@@ -8,5 +8,7 @@ from .distributions.location_scale import LogLogistic as LogLogistic
 from .distributions.location_scale import LogNormal as LogNormal
 from .distributions.location_scale import Normal as Normal
 from .distributions.location_scale import Weibull as Weibull
+from .simulation.cohorts import simulate as simulate
+from .simulation.schedule import Schedule as Schedule
 
 __version__: str

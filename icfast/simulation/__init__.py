@@ -1,0 +1,1 @@
+"""Visit schedules, and cohorts simulated on them."""
