@@ -67,7 +67,8 @@ def plain(label: Any) -> Any:
         return tuple(map(plain, label))
     kind = kind_of(type(label))
     if kind == "f":
-        label = label.item() if isinstance(label, np.generic) else label
+        if isinstance(label, np.generic):  # by way of text, float32's 0.1 is float64's
+            label = float(str(label)) if isinstance(label, np.floating) else label.item()
         if isinstance(label, int):
             return label
         return float(label) if math.isfinite(label) else str(label)
@@ -135,6 +136,10 @@ def refuse_disguised_numbers(levels: list[Any], name: str) -> None:
 
 def is_missing(column: Any) -> Mask:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
+
+
+def refuse_missing(column: Any, name: str, index: Any, remedy: str) -> None:
+    refuse_rows(is_missing(column), index, f"{name} has missing values", remedy)
 
 
 def _is_string(series: Any) -> bool:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icfast._typing import Indices, Mask, UserData
-from icfast.inputs.categories import as_categories, is_missing, read_column
+from icfast.inputs.categories import Categories, as_categories, is_missing, read_column
 from icfast.inputs.expressions import read_expression
 from icfast.inputs.formulas import Factor, Terms, parse_formula
+from icfast.inputs.matrices import Subset
 from icfast.inputs.messages import name_items
 from icfast.inputs.numbers import as_array, as_numbers, is_a
 from icfast.inputs.tables import Table, as_table, named_columns, needed_data, split_columns
@@ -68,8 +69,11 @@ class Covariates:
 
     def keep(self, rows: Indices) -> None:
         if self.matrix is not None:
-            self.matrix = self.matrix[rows]
-        self.columns = {key: column[rows] for key, column in self.columns.items()}
+            self.matrix = Subset(self.matrix, rows)
+        self.columns = {
+            key: column[rows] if isinstance(column, Categories) else Subset(column, rows)
+            for key, column in self.columns.items()
+        }
 
 
 def column_keys(factor: Factor) -> list[tuple[str, bool]]:
@@ -84,6 +88,10 @@ def column_names(terms: Terms) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def is_intercept_only(X: UserData) -> bool:
+    return isinstance(X, str) and X.strip(" ~") in ("", "1")
+
+
 def find_covariates(X: UserData, argument: str, data: Table | None, taken: list[Any]) -> Covariates:
     """Covariates to fit. `taken` are the other arguments, whose columns a dot leaves out."""
     if X is None:
@@ -91,7 +99,7 @@ def find_covariates(X: UserData, argument: str, data: Table | None, taken: list[
     if isinstance(X, str):
         if data is not None and X in data:
             return _plain_columns([X], data, argument)
-        if X.strip(" ~") in ("", "1"):
+        if is_intercept_only(X):
             return Covariates(argument)
         data = needed_data(X, argument, data)
         others = {name for name in taken if isinstance(name, str)}

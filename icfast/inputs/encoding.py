@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices, UserData
-from icfast.inputs.categories import is_missing
-from icfast.inputs.covariates import Covariates, find_new_covariates
-from icfast.inputs.design import Design, Sample
-from icfast.inputs.messages import name_items, refuse_rows
+from icfast.inputs.covariates import Covariates, find_new_covariates, is_intercept_only
+from icfast.inputs.design import Design
+from icfast.inputs.messages import name_items
 from icfast.inputs.numbers import is_a
-from icfast.inputs.rows import as_vector, check_length, common_index
+from icfast.inputs.rows import Sample, as_vector, check_length, common_index
 from icfast.inputs.strata import combine, find_labels, read_labels
 from icfast.inputs.tables import Table, as_table, look_up
 from icfast.inputs.vectors import check_finite
@@ -69,20 +68,16 @@ class Encoding:
         frame `X` unless they are passed.
         """
         X, ancillary = self._row_as_dictionary(X), self._row_as_dictionary(ancillary)
-        if isinstance(X, str) and X not in next(iter(self.design.levels.values()), ()):
-            raise ValueError(f"X is the text {X!r}. Pass the new rows, as a frame or an array.")
+        X = [X] if isinstance(X, str) else X  # a level, since there is no frame to name a column of
         frame = as_table(X, "X")
-        parts = [find_new_covariates(np.array([X]) if isinstance(X, str) else X, self.design, None)]
+        parts = [find_new_covariates(X, self.design, None)]
         parts += self.find_ancillary(ancillary, frame)
         extras = self.find_offset_and_strata(offset, strata, frame)
-        if isinstance(extras.get("offset"), str):
+        if self.has_offset:
             extras["offset"] = look_up(extras["offset"], "offset", frame)
         labels = {}
         if "strata" in extras:
-            strata = extras.pop("strata")
-            if isinstance(strata, str | tuple) and self._is_label(strata, frame):
-                strata = np.array([strata], dtype=object)
-            labels = find_labels(strata, "strata", frame)
+            labels = self._find_strata(extras.pop("strata"), frame, passed=strata is not None)
         fetched = [part.fetch() for part in parts]
         everything = {"X": X, **extras, **labels, **fetched[0], **fetched[-1]}
         index = common_index({name: v for name, v in everything.items() if not _is_single(v)})
@@ -115,12 +110,9 @@ class Encoding:
         rows = NewRows(*matrices)
         if self.has_offset:
             rows.offset = np.array(repeated(offset))
-            check_finite(rows.offset, "offset", sample.index, sample.missing_remedy)
+            check_finite(rows.offset, "offset", sample)
         if self.strata_labels is not None:
-            for name, column in categories.items():
-                problem = f"{name} has missing values"
-                refuse_rows(is_missing(column), sample.index, problem, sample.missing_remedy)
-            merged = combine([repeated(column) for column in categories.values()])
+            merged = combine({name: repeated(x) for name, x in categories.items()}, sample)
             rows.strata = merged.recode(self.strata_labels, "strata", sample.index, None)
         return rows
 
@@ -128,7 +120,7 @@ class Encoding:
         """The ancillary covariates of new rows, in a list that is empty if the model has none."""
         if self.ancillary is not None:
             return [find_new_covariates(ancillary, self.ancillary, frame)]
-        if ancillary is not None and not isinstance(ancillary, str):
+        if ancillary is not None and not is_intercept_only(ancillary):
             raise ValueError("The model was fitted without ancillary covariates. Leave them out.")
         return []
 
@@ -166,12 +158,19 @@ class Encoding:
 
         return cls(**read_state(state))
 
-    def _is_label(self, strata: Any, frame: Table | None) -> bool:
-        """Whether text or a tuple is one stratum, rather than a column's name or many strata."""
-        labels = self.strata_labels or []
-        if isinstance(strata, str):
-            return strata in labels or frame is None or strata not in frame
-        return isinstance(labels[0], tuple) and not isinstance(strata[0], tuple | list)
+    def _find_strata(self, strata: Any, frame: Table | None, passed: bool) -> dict[str, UserData]:
+        """Tells one stratum, or a list of them, from the names of columns."""
+        labels = self.strata_labels or [None]
+        items = strata if isinstance(strata, list | tuple) else [strata]
+        if not passed or (
+            frame is not None
+            and all(isinstance(x, str) and x in frame and x not in labels for x in items)
+        ):
+            return find_labels(strata, "strata", frame)
+        is_one_tuple = isinstance(strata, tuple) and all(np.ndim(x) == 0 for x in strata)
+        if isinstance(strata, str) or (is_one_tuple and isinstance(labels[0], tuple)):
+            strata = np.array([strata], dtype=object)
+        return find_labels(strata, "strata", None)
 
     def _row_as_dictionary(self, X: UserData) -> UserData:
         """A row taken from a frame, as by ``frame.iloc[0]``, has its columns in its index."""

@@ -173,7 +173,7 @@ def _operand(column: Any, whole: bool) -> Any:
         return pandas.Series(categorical if column.ordered else np.asarray(categorical))
     kind = column.dtype.kind
     dtype = bool if kind == "b" else np.int64 if whole and kind in "iu" else np.float64
-    return pandas.Series(column.astype(dtype))
+    return pandas.Series(np.array(column, dtype))
 
 
 def _categorise(data: Any, contrasts: Any = None, *, levels: Any = None) -> Categories:

@@ -93,7 +93,8 @@ def as_array(values: UserData) -> Any:
     if is_a(values, "pandas", "Series", "Index") or is_a(
         values, "pandas.api.extensions", "ExtensionArray"
     ):
-        if not isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+        is_nullable = not isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub"
+        if is_nullable and values.isna().any():
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
         return values.to_numpy()
     if is_a(values, "numpy.ma", "MaskedArray"):

@@ -12,11 +12,11 @@ from icfast.inputs.bounds import copy_bounds
 from icfast.inputs.categories import Categories, is_missing
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.covariates import Covariates, find_covariates, find_new_covariates
-from icfast.inputs.design import Design, Sample, learn_design
+from icfast.inputs.design import Design, learn_design
 from icfast.inputs.encoding import Encoding
-from icfast.inputs.messages import refuse_rows
 from icfast.inputs.numbers import as_array
 from icfast.inputs.rows import (
+    Sample,
     as_vector,
     check_length,
     common_index,
@@ -132,8 +132,7 @@ def read_cohort(
     )
     size = len(cohort)
     if "id" in given:
-        cohort.ids = np.atleast_1d(as_array(given.pop("id"))).copy()
-        check_length("id", len(cohort.ids), "lower", size)
+        cohort.ids = _read_ids(given.pop("id"), size)
     for name, values in given.items():
         setattr(cohort, name, filled_vector(values, name, size))
     labels = {name: read_labels(columns) for name, columns in groups.items()}
@@ -150,7 +149,7 @@ def read_cohort(
         index = cohort.kept if index is None else index[cohort.kept]
     sample = Sample(len(cohort), index, None, n_threads, max_columns, _MISSING_REMEDY)
     _check_vectors(cohort, sample, may_be_empty=encoding is not None)
-    merged = {name: _merge_labels(group, sample) for name, group in labels.items()}
+    merged = {name: combine(group, sample) for name, group in labels.items()}
 
     if encoding is None:
         learnt = [learn_design(part, sample) for part in parts]
@@ -206,6 +205,14 @@ def _read_times(
     return Cohort(low, high, None, positive, index=index)
 
 
+def _read_ids(values: UserData, size: int) -> Any:
+    ids = np.array(as_array(values), ndmin=1)
+    if ids.size != len(ids):
+        raise ValueError(f"id has shape {ids.shape}. Give one label per row.")
+    check_length("id", len(ids), "lower", size)
+    return ids.ravel()
+
+
 def _drop_missing(
     cohort: Cohort,
     parts: list[Covariates],
@@ -241,7 +248,7 @@ def _drop_missing(
 def _check_vectors(cohort: Cohort, sample: Sample, may_be_empty: bool) -> None:
     for name in _REQUIRED:
         if (values := getattr(cohort, name)) is not None:
-            check_finite(values, name, sample.index, _MISSING_REMEDY)
+            check_finite(values, name, sample)
             if name in _WEIGHTS:
                 check_weights(values, name, sample.index)
     if (weights := cohort.weights) is not None:
@@ -252,10 +259,3 @@ def _check_vectors(cohort: Cohort, sample: Sample, may_be_empty: bool) -> None:
     cohort.entry, cohort.cutoff = read_window(
         cohort.lower, cohort.upper, cohort.entry, cohort.cutoff, cohort.positive, sample.index
     )
-
-
-def _merge_labels(group: dict[str, Categories], sample: Sample) -> Categories:
-    for name, column in group.items():
-        problem = f"{name} has missing values"
-        refuse_rows(is_missing(column), sample.index, problem, _MISSING_REMEDY)
-    return combine(list(group.values()))

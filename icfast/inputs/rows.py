@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from icfast._typing import Floats, UserData
+from icfast._typing import Floats, Mask, UserData
 from icfast.inputs.numbers import as_floats, index_of, is_a
+
+
+@dataclass(slots=True)
+class Sample:
+    """The rows being read."""
+
+    size: int
+    index: Any = None  # their labels in messages
+    weighed: Mask | None = None  # those of some weight; None if there are no weights
+    n_threads: int | None = None
+    max_columns: int | None = None
+    missing_remedy: str = "Fill them in, or leave these rows out."
 
 
 def common_index(arguments: Mapping[str, UserData]) -> Any:

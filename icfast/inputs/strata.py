@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Indices, UserData
-from icfast.inputs.categories import Categories, as_categories
+from icfast.inputs.categories import Categories, as_categories, refuse_missing
 from icfast.inputs.numbers import as_array, is_a
+from icfast.inputs.rows import Sample
 from icfast.inputs.tables import Table, as_table, look_up, named_columns, split_columns
 
 
@@ -21,9 +22,8 @@ def find_labels(values: UserData, argument: str, data: Table | None) -> dict[str
     if table is None:
         if hasattr(values, "to_numpy") and not is_a(values, "pandas", "MultiIndex"):
             return {argument: values}
-        if isinstance(values, list | tuple) and values and hasattr(values[0], "shape"):
-            if values[0].shape:  # a list of columns, not of rows
-                return {f"{argument}[{j}]": column for j, column in enumerate(values)}
+        if isinstance(values, list | tuple) and values and getattr(values[0], "shape", ()):
+            return {f"{argument}[{j}]": column for j, column in enumerate(values)}
         array = as_array(values)
         if array.size and isinstance(array.flat[0], tuple):
             array = as_array(array.tolist())
@@ -40,10 +40,13 @@ def read_labels(columns: dict[str, UserData]) -> dict[str, Categories]:
     return {name: as_categories(values, name) for name, values in columns.items()}
 
 
-def combine(columns: list[Categories]) -> Categories:
-    """One column whose labels are in order: tuples, if there are several. None is missing."""
+def combine(group: dict[str, Categories], sample: Sample) -> Categories:
+    """One column with a label for every row: a tuple, if it is made of several."""
     import pandas
 
+    for name, column in group.items():
+        refuse_missing(column, name, sample.index, sample.missing_remedy)
+    columns = list(group.values())
     if len(columns) == 1:
         return columns[0]
     ranks, levels = [], []

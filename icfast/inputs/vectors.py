@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.inputs.categories import Categories, refuse_missing
 from icfast.inputs.messages import refuse_rows
+from icfast.inputs.rows import Sample
 
 
-def check_finite(values: Floats, name: str, index: Any, missing_remedy: str) -> None:
-    if not np.isfinite(values).all():
-        refuse_rows(np.isnan(values), index, f"{name} has missing values", missing_remedy)
-        refuse_rows(np.isinf(values), index, f"{name} is infinite", "Give finite numbers.")
+def check_finite(column: Any, name: str, sample: Sample) -> None:
+    """Refuse missing labels, and missing or infinite numbers."""
+    if isinstance(column, Categories) or not np.isfinite(column).all():
+        refuse_missing(column, name, sample.index, sample.missing_remedy)
+        if not isinstance(column, Categories):
+            problem = f"{name} is infinite"
+            refuse_rows(np.isinf(column), sample.index, problem, "Give finite numbers.")
 
 
 def check_weights(values: Floats, name: str, index: Any) -> None:
