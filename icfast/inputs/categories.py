@@ -65,6 +65,8 @@ def plain(label: Any) -> Any:
     """A label as JSON can hold it; dates and intervals become their text."""
     if isinstance(label, tuple):
         return tuple(map(plain, label))
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
     kind = kind_of(type(label))
     if kind == "f":
         if isinstance(label, np.generic):  # by way of text, float32's 0.1 is float64's
@@ -166,7 +168,7 @@ def _from_polars(series: Any) -> Categories:
 
 
 def _without_blanks(column: Categories) -> Categories:
-    blank = [i for i, x in enumerate(column.labels) if isinstance(x, str) and not x.strip()]
+    blank = [i for i, x in enumerate(column.labels) if isinstance(x, str | bytes) and not x.strip()]
     if blank:
         column.codes = np.where(np.isin(column.codes, blank), -1, column.codes)
     return column

@@ -67,8 +67,7 @@ class Encoding:
         An offset, strata or ancillary covariates that were fitted by name are read from the
         frame `X` unless they are passed.
         """
-        X, ancillary = self._row_as_dictionary(X), self._row_as_dictionary(ancillary)
-        X = [X] if isinstance(X, str) else X  # a level, since there is no frame to name a column of
+        X, ancillary = self._as_rows(X), self._as_rows(ancillary)
         frame = as_table(X, "X")
         parts = [find_new_covariates(X, self.design, None)]
         parts += self.find_ancillary(ancillary, frame)
@@ -172,8 +171,10 @@ class Encoding:
             strata = np.array([strata], dtype=object)
         return find_labels(strata, "strata", None)
 
-    def _row_as_dictionary(self, X: UserData) -> UserData:
-        """A row taken from a frame, as by ``frame.iloc[0]``, has its columns in its index."""
+    def _as_rows(self, X: UserData) -> UserData:
+        """Spells out a single level, and a row such as ``frame.iloc[0]`` indexed by column."""
+        if isinstance(X, str):
+            return [X]
         if is_a(X, "pandas", "Series") and X.index.dtype.kind not in "iu":
             known = [name for design in self.designs for name in design.columns]
             if any(name in X.index for name in (*known, *(self.strata_columns or []))):

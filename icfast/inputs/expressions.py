@@ -32,7 +32,7 @@ _FUNCTIONS = frozenset(
     [*_STATEFUL, *_CONTRASTS, "C", "I", "abs", "exp", "exp2", "log", "log10", "log2"]
     + [f"np.{name}" for name in _NUMPY.split()]
 )
-_CONSTANTS = _CONTRASTS | {"np.pi", "np.e", "np.inf"}
+_CONSTANTS = ("np.pi", "np.e", "np.inf")
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,13 @@ class Expression:
         # Integers would overflow in arithmetic, but make tidier labels.
         whole = self.source.startswith("C(")
         variables = {f"_{j}": _operand(column, whole) for j, column in enumerate(columns)}
+        functions = TRANSFORMS | {
+            "C": _categorise,
+            "exp10": lambda x: np.power(10.0, x),  # formulaic's is x ** 10
+        }
+        functions.pop("hashed")  # it codes itself, out of reach of the checks on levels
         with np.errstate(all="ignore"):  # what is not finite is refused later, with its rows
-            return stateful_eval(
-                self.source, {**TRANSFORMS, "C": _categorise, **variables}, None, state, None
-            )
+            return stateful_eval(self.source, functions | variables, None, state, None)
 
 
 @lru_cache(maxsize=1024)
@@ -106,13 +109,20 @@ class _ColumnRenamer(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("Q"), [ast.Constant(str() as column)], []):
                 return self._variable(column)
-            case ast.Call(ast.Name("C"), [_, ast.Name(name)]) if name in _CONTRASTS:
-                node.args[1] = ast.Call(node.args[1], [], [])
+            case ast.Call(ast.Name("C"), arguments, keywords):
+                # Only here does a name such as Treatment mean a contrast, and not a column.
+                node.args[1:] = map(_called_if_contrast, arguments[1:])
+                for keyword in keywords:
+                    keyword.value = _called_if_contrast(keyword.value)
         if not isinstance(node.func, ast.Name):
             node.func = self.visit(node.func)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         return node
+
+
+def _called_if_contrast(node: ast.expr) -> ast.expr:
+    return ast.Call(node, [], []) if ast.unparse(node) in _CONTRASTS else node
 
 
 def _first_unknown(node: ast.expr) -> str | None:

@@ -49,7 +49,10 @@ def _run(code: str, columns: list[Any], state: dict[str, Any], argument: str, si
     except Exception as error:
         message = f"{name} cannot be evaluated: {str(error).rstrip('.')}."
         if isinstance(error, NameError):
-            message += " A formula can call np and formulaic's transforms, not your own functions."
+            message += (
+                " A formula can call np and formulaic's transforms, not your own functions; "
+                "offset=, strata= and cluster= are keywords."
+            )
         raise ValueError(message) from error
     if not isinstance(value, Categories | dict):
         fields = getattr(getattr(value, "__formulaic_metadata__", None), "column_names", None)

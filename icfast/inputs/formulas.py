@@ -65,7 +65,8 @@ def expand_terms(terms: Terms, values: dict[str, Any], rows: slice) -> tuple[Any
     from formulaic.parser import types
     from formulaic.transforms import C
 
-    context = {}
+    context: dict[str, Any] = {}
+    column: Any
     for text, value in values.items():
         if isinstance(value, Categories):
             labels = pandas.Index(value.labels, dtype=object, tupleize_cols=False)

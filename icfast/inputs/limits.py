@@ -31,7 +31,7 @@ def check_size(
         raise ValueError(
             f"{covariates.describe(text)} has {most:,} levels in {sample.size:,} rows, too many "
             f"to fit: the design would have {width:,} columns and take "
-            f"{8e-9 * width * sample.size:.2g} GB. If it is an ID, leave it out or pass it as "
+            f"{8e-9 * width * sample.size:,.1f} GB. If it is an ID, leave it out or pass it as "
             "id= or cluster=; otherwise merge its rare levels."
         )
     check_columns(covariates.argument, width, sample)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import sys
-from collections.abc import Iterator, MappingView
+from collections.abc import Iterator, KeysView, ValuesView
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -102,7 +102,7 @@ def as_array(values: UserData) -> Any:
             return np.asarray(values)
         blank: Any = np.nan if values.dtype.kind in "fiub" else None
         return np.where(np.ma.getmaskarray(values), blank, np.asarray(values))
-    if isinstance(values, Iterator | MappingView):
+    if isinstance(values, Iterator | KeysView | ValuesView):
         values = list(values)
     if isinstance(values, list | tuple) and not set(map(type, values)) <= {float, int, bool}:
         # Left to itself, NumPy would turn [1.5, "a"] into text and refuse ragged rows.

@@ -114,7 +114,7 @@ def read_cohort(
         extras |= encoding.find_offset_and_strata(offset, strata, frame)
         table = frame
 
-    groups = {
+    groups: dict[str, dict[str, UserData]] = {
         name: find_labels(extras.pop(name), name, table)
         for name in ("strata", "cluster")
         if name in extras

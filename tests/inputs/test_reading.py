@@ -74,6 +74,16 @@ def test_formulas_agree_with_formulaic(frame, read, formula, convert):
     assert_allclose(cohort.X, expected.to_numpy(float), rtol=1e-13, atol=1e-13)
 
 
+def test_exp10_is_a_power_of_ten(frame, read):
+    assert_allclose(read("exp10(dose)")[0].X[:, 0], 10**frame.dose)
+
+
+def test_a_column_may_be_called_treatment(frame, read):
+    data = frame.rename(columns={"arm": "Treatment"})
+    found = read("C(Treatment, contrasts=Sum)", data)[0].X
+    assert_array_equal(found, read("C(arm, contr.sum)")[0].X)
+
+
 def test_formulas_over_several_blocks(frame, read):
     X = read("arm * age")[0].X
     assert_array_equal(read("arm * age", pd.concat([frame] * 40))[0].X, np.tile(X, (40, 1)))
@@ -178,6 +188,8 @@ def spoilt(value, usual=1.0):
         ("C(age > np.median(age))", 0, "depends on other rows"),
         ("lag(age)", 0, "depends on other rows"),
         ("np.mean(age)", 0, "one value per row"),
+        ("hashed(arm, levels=3)", 0, "not defined"),
+        ("z", [b"1", b"2"] * 30, "numbers stored as text"),
         ("spoilt(age)", 0, "not your own functions"),
         ("C(arm, contr.treatment('x'))", 0, "not among"),
         ("0 + age", 0, "intercept"),
