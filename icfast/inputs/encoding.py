@@ -70,7 +70,7 @@ class Encoding:
         X, ancillary = self._as_rows(X), self._as_rows(ancillary)
         frame = as_table(X, "X")
         parts = [find_new_covariates(X, self.design, None)]
-        parts += self.find_ancillary(ancillary, frame)
+        parts += self.find_ancillary(ancillary, frame if ancillary is None else None)
         extras = self.find_offset_and_strata(offset, strata, frame)
         if self.has_offset:
             extras["offset"] = look_up(extras["offset"], "offset", frame)
