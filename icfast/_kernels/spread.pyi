@@ -1,0 +1,6 @@
+from typing import Any
+
+from icfast._typing import Floats
+
+def covariate_scaling(X: Any, ancillary: Any) -> Floats: ...
+def time_spread(lower: Floats, upper: Floats, log_time: bool) -> tuple[float, float]: ...

@@ -1,0 +1,1 @@
+"""The Newton driver, baselines, inference and results."""

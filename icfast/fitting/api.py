@@ -1,0 +1,149 @@
+"""`icfast.fit`: one function for every regression."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from icfast._kernels.threads import thread_count
+from icfast._typing import UserData
+from icfast.fitting.families import choose_family
+from icfast.fitting.parametric import ParametricModel
+from icfast.fitting.results import Fit
+from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster, score_variance
+from icfast.fitting.solver import Stalled
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.reading import read_cohort
+
+
+def fit(
+    lower: UserData,
+    upper: UserData,
+    X: UserData = None,
+    *,
+    data: UserData = None,
+    family: str = "weibull",
+    model: str | None = None,
+    counts: UserData = None,
+    sampling_weights: UserData = None,
+    offset: UserData = None,
+    cluster: UserData = None,
+    strata: UserData = None,
+    ancillary: UserData = None,
+    entry: UserData = None,
+    cutoff: UserData = None,
+    id: UserData = None,
+    missing: str = "raise",
+    n_threads: int | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a regression to event times known to lie in ``(lower, upper]``.
+
+    Parameters
+    ----------
+    lower, upper : array-like, or column names with `data`
+        Equal bounds are an exact time. An open end is missing or infinite, or a `lower` of 0
+        for a family on positive times.
+    X : array-like, data frame, or formula with `data`, optional
+        Covariates. An intercept is always included.
+    data : pandas or polars data frame, optional
+        Where names and formulas are looked up, for every argument that has a value a row.
+    family : str
+        "exponential", "weibull", "lognormal", "loglogistic", "normal", "logistic" or "extreme".
+    model : {"aft", "ph", "po"}, optional
+        Accelerated failure time, where a positive coefficient means later events; or
+        proportional hazards or odds, where it means earlier ones. By default "aft" if the family
+        has it, else "ph".
+    counts : array-like, optional
+        How many subjects each row stands for.
+    sampling_weights : array-like, optional
+        Inverse probabilities of being sampled. Standard errors are then robust.
+    offset : array-like, optional
+        A term of the linear predictor whose coefficient is 1.
+    cluster : array-like, optional
+        Labels of dependent rows. Standard errors are then robust.
+    strata : array-like, optional
+        Labels of groups that each have their own whole baseline.
+    ancillary : as X, optional
+        Covariates on the shape or scale.
+    entry, cutoff : array-like, optional
+        A row was recorded only because its event fell in ``(entry, cutoff]``.
+    id : array-like, optional
+        Sample IDs, by which features are matched to rows in a scan.
+    missing : {"raise", "drop"}
+        What to do about rows with a missing covariate.
+    n_threads : int, optional
+        By default every core. Results are the same at any count.
+    **options
+        Settings of the family.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    ValueError
+        For bad input; it names the argument, the rows and the remedy.
+    ConvergenceError
+        If the likelihood has no finite maximum, or it was not reached.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
+    >>> result.distribution().rate.round(4)  # log(7/3) / 2
+    array([0.4236])
+    """
+    row, model = choose_family(family, model)
+    source = row.load()
+    if options:
+        check_options(options, source.options, family)
+    if n_threads is not None:
+        thread_count(n_threads)
+    cohort, encoding = read_cohort(
+        lower,
+        upper,
+        X,
+        positive=row.positive,
+        data=data,
+        ancillary=ancillary,
+        counts=counts,
+        sampling_weights=sampling_weights,
+        offset=offset,
+        cluster=cluster,
+        strata=strata,
+        entry=entry,
+        cutoff=cutoff,
+        id=id,
+        missing=missing,
+        n_threads=n_threads,
+    )
+    refuse_single_cluster(cohort)
+    baseline = source.for_cohort(family, model, cohort, **options)
+    return fit_parametric(ParametricModel.for_cohort(baseline, cohort, encoding), cohort, n_threads)
+
+
+def fit_parametric(model: ParametricModel, cohort: Cohort, n_threads: int | None) -> Fit:
+    try:
+        estimate = model.estimate(model.likelihoods(cohort, n_threads), len(cohort))
+    except Stalled as stalled:
+        from icfast.fitting.diagnosis import explain
+
+        raise explain(stalled, model, cohort, len(model.baseline.param_names) > 1) from None
+    robust_cov = None
+    if needs_sandwich(cohort):
+        meat = score_variance(model.likelihood(cohort, n_threads), estimate.theta)
+        robust_cov = estimate.cov @ meat @ estimate.cov
+    return Fit.of_cohort(model, estimate, robust_cov, cohort, n_threads)
+
+
+def check_options(options: dict[str, Any], known: tuple[str, ...], family: str) -> None:
+    if "weights" in options:
+        raise ValueError(
+            "weights= has two meanings, which give different standard errors. Use counts= if a "
+            "row stands for that many subjects, or sampling_weights= for inverse probabilities "
+            "of being sampled."
+        )
+    for name in options.keys() - set(known):
+        settings = f"Its settings are {', '.join(known)}." if known else "It has no settings."
+        raise ValueError(f"{name}= is not an argument of fit for family={family!r}. {settings}")

@@ -1,0 +1,77 @@
+"""What a parametric family supplies to be fitted."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats
+
+if TYPE_CHECKING:
+    from icfast.distributions.base import Distribution
+    from icfast.fitting.solver import Estimate, Solver
+    from icfast.inputs.cohort import Cohort
+
+
+@dataclass(slots=True)
+class Baseline(ABC):
+    """A family and model, with time standardised; its fields are plain numbers and text.
+
+    Each row has one *input* for each of `param_names`, which the kernel turns into a
+    log-probability. Every input has an intercept in each stratum; X and the offset add to the
+    first input, and ancillary covariates to the second. All range over the whole line.
+    """
+
+    family: str
+    model: str
+
+    options: ClassVar[tuple[str, ...]] = ()  # further keywords of `fit` that `for_cohort` takes
+
+    @classmethod
+    @abstractmethod
+    def for_cohort(cls, family: str, model: str, cohort: Cohort, **options: Any) -> Self:
+        """Choose the time unit, knots and the like for these rows."""
+
+    @property
+    @abstractmethod
+    def param_names(self) -> tuple[str, ...]:
+        """The public names of the intercepts."""
+
+    @property
+    def coef_units(self) -> tuple[float, float]:
+        """What one unit of the first and of the second input is in public terms."""
+        return 1.0, 1.0
+
+    @property
+    def takes_ancillary(self) -> bool:
+        """Whether the second input is a shape or scale that covariates may act on."""
+        return len(self.param_names) > 1
+
+    def contains(self, other: Baseline) -> bool:
+        """For `other` of this family or a special case of it: false if it has knots this lacks."""
+        return True
+
+    @abstractmethod
+    def kernel(self) -> RowModel:
+        """The kernel that takes the inputs."""
+
+    @abstractmethod
+    def estimate(self, solver: Solver) -> Estimate:
+        """Find the maximum by `solver.climb`, through easier coordinates or models if any."""
+
+    @abstractmethod
+    def distribution(self, inputs: Floats) -> Distribution:
+        """The distribution on the caller's time scale; `inputs[k]` is the k-th input."""
+
+    @abstractmethod
+    def unstandardised(self) -> Self:
+        """The same baseline with inputs that are the public parameters."""
+
+    @abstractmethod
+    def to_public(self, intercepts: Any) -> Any:
+        """Map `intercepts[..., k]` to the inputs of `unstandardised`.
+
+        It must accept complex numbers, by which it is differentiated.
+        """

@@ -1,0 +1,147 @@
+"""The seven location-scale families: a link applied to time or to its logarithm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from icfast._kernels.links import Link
+from icfast._kernels.location_scale import Form, LocationScale
+from icfast._kernels.spread import time_spread
+from icfast._typing import Floats
+from icfast.distributions import location_scale as distributions
+from icfast.distributions.base import Distribution
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.solver import Estimate, Solver, Stalled
+from icfast.inputs.cohort import Cohort
+
+SMALLEST_SLOPE = 1e-8  # of the link on standardised time; below this it is rounding around 0
+
+
+class Member(NamedTuple):
+    link: Link
+    log_time: bool
+    distribution: Any
+    free_slope: bool = True
+
+
+MEMBERS = {
+    "exponential": Member(Link.EXTREME, True, distributions.Exponential, free_slope=False),
+    "weibull": Member(Link.EXTREME, True, distributions.Weibull),
+    "lognormal": Member(Link.NORMAL, True, distributions.LogNormal),
+    "loglogistic": Member(Link.LOGISTIC, True, distributions.LogLogistic),
+    "normal": Member(Link.NORMAL, False, distributions.Normal),
+    "logistic": Member(Link.LOGISTIC, False, distributions.Logistic),
+    "extreme": Member(Link.EXTREME, False, distributions.ExtremeValue),
+}
+
+
+@dataclass(slots=True)
+class LocationScaleBaseline(Baseline):
+    """With y = log(t / unit), or (t - origin) / unit on the whole line, and link G:
+
+    aft: F = G((y - intercept) / sigma).  ph, po: F = G(intercept + shape * y).
+    """
+
+    unit: float = 1.0
+    origin: float = 0.0
+    spread: float = 1.0  # of y; sets the starting value
+
+    @classmethod
+    def for_cohort(cls, family: str, model: str, cohort: Cohort, **options: Any) -> Self:
+        log_time = MEMBERS[family].log_time
+        centre, spread = time_spread(cohort.lower, cohort.upper, log_time)
+        if not log_time:
+            return cls(family, model, spread, centre)
+        if cohort.ancillary is not None and model != "aft":
+            centre = 0.0  # curves of different shape cross at t = 1: the unit is part of the model
+        return cls(family, model, math.exp(min(max(centre, -700.0), 700.0)), 0.0, spread)
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        if not MEMBERS[self.family].free_slope:
+            return ("intercept",)
+        return ("intercept", "log_sigma" if self.model == "aft" else "log_shape")
+
+    @property
+    def coef_units(self) -> tuple[float, float]:
+        return 1.0 if MEMBERS[self.family].log_time else self.unit, 1.0
+
+    def kernel(self) -> LocationScale:
+        return self._kernel(Form.ACCELERATED if self.model == "aft" else Form.HAZARD)
+
+    def unstandardised(self) -> Self:
+        return replace(self, unit=1.0, origin=0.0)
+
+    def to_public(self, intercepts: Any) -> Any:
+        member, public, log_unit = MEMBERS[self.family], intercepts.copy(), math.log(self.unit)
+        if not member.log_time:
+            public[..., 0] = self.origin + self.unit * public[..., 0]
+            public[..., 1] += log_unit
+        elif self.model == "aft":
+            public[..., 0] += log_unit
+        else:
+            public[..., 0] -= log_unit * (np.exp(public[..., 1]) if member.free_slope else 1.0)
+        return public
+
+    def distribution(self, inputs: Floats) -> Distribution:
+        member, accelerated = MEMBERS[self.family], self.model == "aft"
+        log_sigma = (inputs[1] if accelerated else -inputs[1]) if member.free_slope else 0.0
+        sigma = np.exp(log_sigma)
+        mu = inputs[0] if accelerated else -inputs[0] * sigma
+        if not member.log_time:
+            return member.distribution(self.origin + self.unit * mu, self.unit * sigma)
+        if member.link == Link.NORMAL:
+            return member.distribution(mu + math.log(self.unit), sigma)
+        scale = self.unit * np.exp(mu)
+        return member.distribution(*((1 / sigma, scale) if member.free_slope else (1 / scale,)))
+
+    def estimate(self, solver: Solver) -> Estimate:
+        """Solve in the concave coordinates first; often that is the whole job."""
+        member = MEMBERS[self.family]
+        concave = solver.climb(
+            self._kernel(Form.LINEAR), self._starts(solver), with_ancillary=False
+        )
+        p, n_strata = solver.n_coef, solver.n_strata
+        if not member.free_slope:
+            return concave._replace(theta=-concave.theta) if self.model == "aft" else concave
+        if min(concave.theta[p + 1 :: 2].tolist()) * self.spread < SMALLEST_SLOPE:
+            raise Stalled(concave.theta, falling=True)
+        theta, jacobian = self._leave_concave(concave.theta, p)
+        if solver.n_ancillary or (n_strata > 1 and self.model == "aft"):
+            return solver.climb(self.kernel(), [np.append(theta, np.zeros(solver.n_ancillary))])
+        return Estimate(theta, jacobian @ concave.cov @ jacobian.T, concave.loglik, concave.n_iter)
+
+    def _kernel(self, form: Form) -> LocationScale:
+        link, log_time, _, free_slope = MEMBERS[self.family]
+        return LocationScale(
+            link, form, log_time, self.unit, self.origin, free_slope, self.model == "aft"
+        )
+
+    def _starts(self, solver: Solver) -> Iterator[Floats]:
+        """Ever flatter or later distributions, for when an outlier makes the first impossible."""
+        for attempt in range(200):
+            if MEMBERS[self.family].free_slope:
+                intercepts = [-0.3, 32.0**-attempt / self.spread]
+            else:
+                intercepts = [-0.3 - 100.0 * attempt]
+            yield np.array([0.0] * solver.n_coef + intercepts * solver.n_strata)
+
+    def _leave_concave(self, concave: Floats, p: int) -> tuple[Floats, Floats]:
+        """From F = G(a + c y + x'b) to the working parameters, with the Jacobian."""
+        theta, jacobian = concave.copy(), np.eye(len(concave))
+        sign = -1.0 if self.model == "aft" else 1.0
+        for at in range(p + 1, len(concave), 2):
+            slope = float(concave[at])
+            theta[at], jacobian[at, at] = sign * math.log(slope), sign / slope
+            if self.model == "aft":
+                # The first stratum's slope also scales the coefficients.
+                scaled = slice(0 if at == p + 1 else at - 1, at)
+                theta[scaled] /= -slope
+                jacobian[scaled] /= -slope
+                jacobian[scaled, at] = theta[scaled] / -slope
+        return theta, jacobian

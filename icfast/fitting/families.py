@@ -1,0 +1,45 @@
+"""The table of families that `fit` accepts."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+class Family(NamedTuple):
+    source: str  # module and class under icfast.fitting, imported when first fitted
+    models: tuple[str, ...]  # the first is the default
+    positive: bool | None = True  # None: positive unless some time is negative
+    special_cases: tuple[str, ...] = ()  # families inside this one, for likelihood-ratio tests
+
+    def load(self) -> Any:
+        module, _, name = self.source.rpartition(".")
+        return getattr(import_module(f"icfast.fitting.{module}"), name)
+
+
+_LOCATION_SCALE = "baselines.location_scale.LocationScaleBaseline"
+
+FAMILIES = {
+    "exponential": Family(_LOCATION_SCALE, ("aft", "ph")),
+    "weibull": Family(_LOCATION_SCALE, ("aft", "ph"), special_cases=("exponential",)),
+    "lognormal": Family(_LOCATION_SCALE, ("aft",)),
+    "loglogistic": Family(_LOCATION_SCALE, ("aft", "po")),
+    "normal": Family(_LOCATION_SCALE, ("aft",), positive=False),
+    "logistic": Family(_LOCATION_SCALE, ("aft",), positive=False),
+    "extreme": Family(_LOCATION_SCALE, ("aft",), positive=False),
+}
+
+
+def choose_family(family: str, model: str | None) -> tuple[Family, str]:
+    """The table's row and the model, or an error that lists the choices."""
+    if not isinstance(family, str) or family not in FAMILIES:
+        raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}; got {family!r}.")
+    row = FAMILIES[family]
+    if model is None or model in row.models:
+        return row, model or row.models[0]
+    others = [repr(name) for name, other in FAMILIES.items() if model in other.models]
+    remedy = f" For model={model!r}, use family {', '.join(others)}." if others else ""
+    raise ValueError(
+        f"family={family!r} takes model {' or '.join(map(repr, row.models))}; "
+        f"got {model!r}.{remedy}"
+    )

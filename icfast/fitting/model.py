@@ -1,0 +1,94 @@
+"""What a fit needs of any model, parametric or not."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from icfast._typing import Floats
+
+if TYPE_CHECKING:
+    from icfast.distributions.base import Distribution
+    from icfast.fitting.solver import Estimate
+    from icfast.inputs.cohort import Cohort
+    from icfast.inputs.encoding import Encoding, NewRows
+
+RATIO_NAMES = {"aft": "time_ratio", "ph": "hazard_ratio", "po": "odds_ratio"}
+
+
+@dataclass(slots=True)
+class Model(ABC):
+    """A model without its rows or estimates.
+
+    All arithmetic is in *working* coordinates theta, in which time and covariates are
+    standardised, so that no result depends on units. theta is ordered as the public parameters.
+    """
+
+    family: str
+    kind: str  # aft, ph or po
+    positive: bool  # whether time runs over (0, inf)
+    encoding: Encoding
+    scaling: Floats  # (2, p + r): each covariate's centre and the reciprocal of its scale
+
+    has_density: ClassVar[bool] = True
+
+    @property
+    def n_coef(self) -> int:
+        return len(self.encoding.names)
+
+    @property
+    def n_strata(self) -> int:
+        labels = self.encoding.strata_labels
+        return 1 if labels is None else len(labels)
+
+    @property
+    def coef_scale(self) -> Floats:
+        """The public coefficients are theta's first entries times this."""
+        return self.scaling[1, : self.n_coef]
+
+    @property
+    def ratio_name(self) -> str:
+        """What exp(coef) is; or "time_shift", on the whole line, where coef itself is that."""
+        return RATIO_NAMES[self.kind] if self.positive or self.kind != "aft" else "time_shift"
+
+    def standardise(self, X: Floats, first: int = 0) -> Floats:
+        """Covariates in working units; `first` is p for the ancillary ones."""
+        centre, per_scale = self.scaling[:, first : first + X.shape[1]]
+        return (X - centre) * per_scale
+
+    def jacobian(self, theta: Floats) -> Floats:
+        """The public parameters' derivatives by theta, exact by the complex step."""
+        return self.to_public(theta + 1e-100j * np.eye(len(theta))).imag.T * 1e100
+
+    def baseline_contains(self, other: Model) -> bool:
+        """Whether `other`, of this family or a special case of it, has no curve that this lacks."""
+        return True
+
+    @property
+    @abstractmethod
+    def param_names(self) -> list[str]:
+        """The names of the public parameters."""
+
+    @abstractmethod
+    def to_public(self, theta: Any) -> Any:
+        """The public parameters of `theta[..., :]`, which may be complex."""
+
+    @abstractmethod
+    def distribution(self, theta: Floats, rows: NewRows) -> Distribution:
+        """Each row's distribution."""
+
+    @abstractmethod
+    def cumulative_hazard_se(
+        self, theta: Floats, cov: Floats, rows: NewRows, times: Floats, given: Floats | None
+    ) -> Floats:
+        """The standard error of H(times) - H(given); times is (rows, k) and given (rows, 1)."""
+
+    @abstractmethod
+    def profile(
+        self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
+    ) -> Callable[[float], float]:
+        """The greatest log-likelihood as a function of the j-th public parameter."""

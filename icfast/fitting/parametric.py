@@ -1,0 +1,165 @@
+"""A parametric baseline with covariates, strata and ancillary covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from icfast._kernels import rowwise
+from icfast._kernels.spread import covariate_scaling
+from icfast._typing import Floats
+from icfast.distributions.base import Distribution
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.likelihood import Likelihood
+from icfast.fitting.model import Model
+from icfast.fitting.profile import hold_coordinate
+from icfast.fitting.solver import Estimate, Solver
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.encoding import Encoding, NewRows
+
+MAX_PARAMS = 6000
+
+
+@dataclass(slots=True)
+class ParametricModel(Model):
+    """Parameters are the coefficients, each stratum's baseline, then the ancillary coefficients."""
+
+    baseline: Baseline
+
+    @classmethod
+    def for_cohort(cls, baseline: Baseline, cohort: Cohort, encoding: Encoding) -> Self:
+        if cohort.ancillary is not None and not baseline.takes_ancillary:
+            raise ValueError(
+                f"ancillary covariates act on a shape or scale, and family={baseline.family!r} "
+                "has no single one. Use a family that has, such as 'weibull', or use strata."
+            )
+        scaling = covariate_scaling(cohort.X, cohort.ancillary)
+        model = cls(baseline.family, baseline.model, cohort.positive, encoding, scaling, baseline)
+        if cohort.strata is not None and model.n_strata * len(baseline.param_names) > MAX_PARAMS:
+            raise ValueError(
+                f"strata has {model.n_strata:,} levels, whose baselines exceed the limit of "
+                f"{MAX_PARAMS:,} parameters. Merge levels, or pass subject IDs as cluster."
+            )
+        return model
+
+    @property
+    def param_names(self) -> list[str]:
+        own, labels = self.baseline.param_names, self.encoding.strata_labels
+        names = own if labels is None else [f"{name}[{label}]" for label in labels for name in own]
+        ancillary = [f"{own[1]}:{name}" for name in self.encoding.ancillary_names]
+        return [*self.encoding.names, *names, *ancillary]
+
+    @property
+    def coef_scale(self) -> Floats:
+        return self.scaling[1, : self.n_coef] * self.baseline.coef_units[0]
+
+    def baseline_contains(self, other: Model) -> bool:
+        return isinstance(other, ParametricModel) and self.baseline.contains(other.baseline)
+
+    def split(self, theta: Any) -> tuple[Any, Any, Any]:
+        """The coefficients, the intercepts as (..., strata, inputs), and the ancillary part."""
+        p, end = self.n_coef, theta.shape[-1] - len(self.encoding.ancillary_names)
+        intercepts = theta[..., p:end].reshape(*theta.shape[:-1], self.n_strata, -1)
+        return theta[..., :p], intercepts, theta[..., end:]
+
+    def to_public(self, theta: Any) -> Any:
+        coef, intercepts, ancillary = self.split(theta.copy())
+        p, (centre, per_scale) = self.n_coef, self.scaling
+        coef, ancillary = coef * per_scale[:p], ancillary * per_scale[p:]
+        intercepts[..., 0] -= (coef @ centre[:p])[..., None]
+        if ancillary.shape[-1]:
+            intercepts[..., 1] -= (ancillary @ centre[p:])[..., None]
+        baseline = self.baseline.to_public(intercepts).reshape(*theta.shape[:-1], -1)
+        coef_unit, ancillary_unit = self.baseline.coef_units
+        return np.concatenate([coef * coef_unit, baseline, ancillary * ancillary_unit], axis=-1)
+
+    def unstandardised(self) -> Self:
+        """The same model with working coordinates that are the public parameters."""
+        scaling = np.repeat([[0.0], [1.0]], self.scaling.shape[1], axis=1)
+        return replace(self, scaling=scaling, baseline=self.baseline.unstandardised())
+
+    def likelihood(self, cohort: Cohort, n_threads: int | None = None) -> Likelihood:
+        return self.likelihoods(cohort, n_threads)(self.baseline.kernel())
+
+    def likelihoods(self, cohort: Cohort, n_threads: int | None) -> Callable[..., Likelihood]:
+        """The cohort's likelihood under any kernel, with this model's covariates and strata."""
+        offset_unit = self.baseline.coef_units[0]
+        return partial(Likelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads)
+
+    def estimate(self, evaluator: Callable[..., Any], n_rows: int) -> Estimate:
+        """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like."""
+        n_ancillary = len(self.encoding.ancillary_names)
+        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary)
+        return self.baseline.estimate(solver)
+
+    def inputs(self, theta: Floats, rows: NewRows | Cohort) -> Floats:
+        """(inputs, rows): what the baseline's kernel takes for each row."""
+        coef, intercepts, ancillary = self.split(theta)
+        strata = np.zeros(len(rows.X), np.intp) if rows.strata is None else rows.strata
+        inputs = intercepts.T.take(strata, axis=1)
+        inputs[0] += self.standardise(rows.X) @ coef
+        if rows.offset is not None:
+            inputs[0] += rows.offset / self.baseline.coef_units[0]
+        if rows.ancillary is not None:
+            inputs[1] += self.standardise(rows.ancillary, self.n_coef) @ ancillary
+        return inputs
+
+    def distribution(self, theta: Floats, rows: NewRows | Cohort) -> Distribution:
+        return self.baseline.distribution(self.inputs(theta, rows))
+
+    def cumulative_hazard_se(
+        self, theta: Floats, cov: Floats, rows: NewRows, times: Floats, given: Floats | None
+    ) -> Floats:
+        inputs = self.inputs(theta, rows)
+        gradient = self._log_survival_gradient(inputs, times)
+        if given is not None:
+            gradient -= self._log_survival_gradient(inputs, given)
+        # Divided by its size, as its square may underflow.
+        size = np.abs(gradient).max(axis=-1, keepdims=True)
+        gradient /= np.where(size > 0, size, 1.0)
+        variance = np.sum((gradient @ self._input_cov(cov, rows)) * gradient, axis=-1)
+        return size[..., 0] * np.sqrt(np.maximum(variance, 0.0))
+
+    def profile(
+        self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
+    ) -> Callable[[float], float]:
+        model, theta, cov = self, estimate.theta, estimate.cov
+        jacobian, params = self.jacobian(theta), self.to_public(theta)
+        scale = jacobian[j, j]
+        if np.count_nonzero(jacobian[j]) > 1:  # an intercept, which mixes working coordinates
+            model, theta, scale = self.unstandardised(), params, 1.0
+            cov = jacobian @ cov @ jacobian.T
+        greatest = hold_coordinate(model.likelihood(cohort, n_threads), theta, cov, j)
+        return lambda value: greatest(theta[j] + (value - params[j]) / scale)
+
+    def _log_survival_gradient(self, inputs: Floats, times: Floats) -> Floats:
+        lower = np.maximum(times, 0.0 if self.positive else -np.inf).ravel()
+        by_cell = (np.broadcast_to(values[:, None], times.shape).ravel() for values in inputs)
+        columns = [lower, np.array(np.inf), *by_cell]
+        gradient = np.empty((*times.shape, len(inputs)))
+        kernel = self.baseline.kernel()
+        rowwise.log_prob(kernel, columns, np.empty(lower.size), gradient, None, 0, lower.size)
+        return gradient
+
+    def _input_cov(self, cov: Floats, rows: NewRows) -> Floats:
+        """(rows, inputs, inputs): the covariance of each row's inputs."""
+        p, k = self.n_coef, len(self.baseline.param_names)
+        coef_at, intercepts_at, ancillary_at = self.split(np.arange(len(cov)))
+        strata = np.zeros(len(rows.X), np.intp) if rows.strata is None else rows.strata
+        own = intercepts_at[strata]
+        designs = [(0, coef_at, self.standardise(rows.X))]
+        if rows.ancillary is not None:
+            designs.append((1, ancillary_at, self.standardise(rows.ancillary, p)))
+        result = cov[own[:, :, None], own[:, None, :]].reshape(-1, k, k)
+        for a, at, design in designs:
+            with_all = design @ cov[at]
+            with_intercepts = np.take_along_axis(with_all, own, axis=1)
+            result[:, a, :] += with_intercepts
+            result[:, :, a] += with_intercepts
+            for b, other_at, other in designs:
+                result[:, a, b] += np.einsum("ij,ij->i", with_all[:, other_at], other)
+        return result

@@ -1,0 +1,69 @@
+"""Profile-likelihood intervals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from icfast._kernels.quadratic import Quadratic
+from icfast._typing import Floats
+from icfast.fitting.newton import ConvergenceError, maximize
+
+MAX_DOUBLINGS = 20  # a limit more than a million standard errors away counts as infinite
+
+
+def hold_coordinate(
+    evaluate: Callable[[Floats], Quadratic], theta: Floats, cov: Floats, j: int
+) -> Callable[[float], float]:
+    """The greatest log-likelihood as a function of theta[j], from the maximum `theta`."""
+    free = np.flatnonzero(np.arange(len(theta)) != j)
+    solved = {theta[j]: theta[free]}
+    trend = cov[free, j] / cov[j, j]
+
+    def greatest(held: float) -> float:
+        def evaluate_free(params: Floats) -> Quadratic:
+            point = evaluate(np.insert(params, j, held))
+            information = point.information[np.ix_(free, free)]
+            return Quadratic(point.value, point.rounding, point.gradient[free], information)
+
+        nearest = min(solved, key=lambda known: abs(known - held))
+        starts = [solved[nearest] + trend * (held - nearest), solved[nearest]]
+        points = [evaluate_free(start) for start in starts]
+        best = int(not points[0].value >= points[1].value)
+        # Where the others have no finite maximum, the value still approaches the supremum.
+        ascent = maximize(evaluate_free, starts[best], points[best], tolerance=1e-7)
+        if ascent.converged:
+            solved[held] = ascent.params
+        return ascent.value
+
+    return greatest
+
+
+def likelihood_limits(
+    greatest: Callable[[float], float], estimate: float, se: float, loglik: float, z: float
+) -> tuple[float, float]:
+    """Where the root of twice the fall from `loglik` reaches z; infinite if it never does."""
+    from scipy.optimize import brentq
+
+    @cache
+    def excess(n_errors: float) -> float:
+        fall = loglik - greatest(estimate + n_errors * se) if n_errors else 0.0
+        if math.isnan(fall):
+            raise ConvergenceError(
+                f"The profile likelihood is undefined at {estimate + n_errors * se:.6g}. "
+                "Use the Wald limits of summary()."
+            )
+        return math.sqrt(min(max(2 * fall, 0.0), 1e4 * z * z)) - z
+
+    def limit(side: float) -> float:
+        inside, outside = 0.0, side * 1.1 * z
+        for _ in range(MAX_DOUBLINGS):
+            if excess(outside) > 0:
+                return estimate + se * float(brentq(excess, inside, outside, xtol=1e-8))
+            inside, outside = outside, 2 * outside
+        return side * math.inf
+
+    return limit(-1.0), limit(1.0)

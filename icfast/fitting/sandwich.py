@@ -1,0 +1,56 @@
+"""Robust covariance, for sampling weights and clusters. There is no small-sample factor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from icfast._typing import Floats
+from icfast.fitting.likelihood import Likelihood
+from icfast.inputs.cohort import Cohort
+
+
+def needs_sandwich(cohort: Cohort) -> bool:
+    return cohort.sampling_weights is not None or cohort.cluster is not None
+
+
+def squared_weights(cohort: Cohort) -> Floats | None:
+    """Each row's weight in the variance of a sum: a count is that many independent rows."""
+    if cohort.sampling_weights is None:
+        return cohort.counts
+    return cohort.sampling_weights * cohort.weights
+
+
+def cluster_totals(cohort: Cohort, columns: Iterable[Floats]) -> list[Floats]:
+    """The weighted total of each column in each cluster."""
+    assert cohort.cluster is not None
+    weights = cohort.weights
+    if weights is not None:
+        columns = (column * weights for column in columns)
+    return [np.bincount(cohort.cluster, column) for column in columns]
+
+
+def refuse_single_cluster(cohort: Cohort) -> None:
+    if cohort.cluster is None:
+        return
+    used = cohort.cluster if cohort.weights is None else cohort.cluster[cohort.weights > 0]
+    if used.min() == used.max():
+        raise ValueError(
+            "cluster has a single value, so the variation between clusters cannot be estimated. "
+            "Pass the subject or centre of each row, or leave cluster out."
+        )
+
+
+def score_variance(likelihood: Likelihood, theta: Floats) -> Floats:
+    """The variance of the summed scores, from their spread over rows or clusters."""
+    cohort = likelihood.cohort
+    if cohort.cluster is None:
+        lower_triangle = likelihood.sums(theta, squared_weights(cohort), outer=True)[:-1, :-2]
+        return lower_triangle + np.tril(lower_triangle, -1).T
+    by_input = likelihood.terms(theta, 1)[1:]
+    if cohort.weights is not None:
+        by_input[:, cohort.weights == 0] = 0.0
+    columns = (likelihood.by_parameter(by_input, j) for j in range(likelihood.size))
+    totals = np.array(cluster_totals(cohort, columns))
+    return totals @ totals.T

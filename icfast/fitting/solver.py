@@ -1,0 +1,82 @@
+"""Climbs a parametric likelihood: starting values, a warm start, and the covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from icfast._kernels.quadratic import Quadratic
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats
+from icfast.fitting.newton import Ascent, maximize
+
+WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
+WARM_START_ROWS = 30_000
+
+
+class Estimate(NamedTuple):
+    """A maximum, in a model's working coordinates; `cov` is the inverse information."""
+
+    theta: Floats
+    cov: Floats
+    loglik: float
+    n_iter: int
+
+
+class Stalled(Exception):
+    """No maximum was reached. Whoever holds the rows finds out why and tells the user."""
+
+    def __init__(self, theta: Floats, *, falling: bool = False, hint: str = "") -> None:
+        self.theta = theta
+        self.falling = falling  # the best curve has events becoming rarer with time
+        self.hint = hint  # the family's own explanation, used if the data show no other
+
+
+class Evaluator(Protocol):
+    def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+        """The expansion at `theta` to this order, from one tile of rows in `every`."""
+
+
+@dataclass(slots=True)
+class Solver:
+    """What a baseline may ask of the data, wherever the rows are held.
+
+    Parameters are ordered as coefficients, each stratum's intercepts, ancillary coefficients.
+    """
+
+    evaluator: Callable[[RowModel, bool], Evaluator]  # of a kernel, with or without ancillary
+    n_rows: int
+    n_coef: int
+    n_strata: int
+    n_ancillary: int
+    n_iter: int = 0
+
+    def climb(
+        self, kernel: RowModel, starts: Iterable[Floats], *, with_ancillary: bool = True
+    ) -> Estimate:
+        """The maximum from the first of `starts` that has a finite likelihood; or `Stalled`."""
+        evaluate = self.evaluator(kernel, with_ancillary)
+        for attempt, start in enumerate(starts):
+            ascent = None if attempt else self._from_warm_start(evaluate, start)
+            ascent = ascent or maximize(evaluate, start)
+            if ascent.n_iter:
+                break
+        assert ascent is not None
+        self.n_iter += ascent.n_iter
+        cov = ascent.point.covariance() if ascent.converged else None
+        if cov is None:
+            raise Stalled(ascent.params)
+        return Estimate(ascent.params, cov, ascent.value, self.n_iter)
+
+    def _from_warm_start(self, evaluate: Evaluator, start: Floats) -> Ascent[Quadratic] | None:
+        if self.n_rows < max(WARM_START_ROWS, 8 * WARM_START_SHARE * len(start)):
+            return None
+        rough = maximize(
+            partial(evaluate, every=WARM_START_SHARE), start, max_iter=25, tolerance=0.02
+        )
+        if not rough.converged:
+            return None
+        ascent = maximize(evaluate, rough.params, max_iter=50)
+        return ascent if ascent.converged else None
