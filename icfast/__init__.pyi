@@ -8,6 +8,10 @@ from .distributions.location_scale import LogLogistic as LogLogistic
 from .distributions.location_scale import LogNormal as LogNormal
 from .distributions.location_scale import Normal as Normal
 from .distributions.location_scale import Weibull as Weibull
+from .fitting.api import fit as fit
+from .fitting.compare import compare as compare
+from .fitting.newton import ConvergenceError as ConvergenceError
+from .fitting.results import Fit as Fit
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule
 

@@ -57,7 +57,10 @@ def informative_rows(cohort: Cohort) -> Cohort:
 def collinearity(model: Model, cohort: Cohort) -> ValueError | None:
     """The error for the first column that the baseline and earlier columns determine."""
     encoding = model.encoding
-    designs = [("X", encoding.names, cohort.X), ("ancillary", encoding.ancillary_names, cohort.ancillary)]
+    designs = [
+        ("X", encoding.names, cohort.X),
+        ("ancillary", encoding.ancillary_names, cohort.ancillary),
+    ]
     baseline = "the intercept" if encoding.strata_labels is None else "the strata"
     for argument, names, X in designs:
         found = _dependent_column(X, cohort.rows_by_stratum(model.n_strata)) if names else None
@@ -110,7 +113,10 @@ def _degenerate_times(cohort: Cohort, rows: Indices, has_scale: bool) -> str | N
         )
     if not has_scale or lower.max() > upper.min():
         return None
-    if np.isin(np.r_[lower, upper], [cohort.origin, upper.min(), np.inf]).all() and (lower < upper).all():
+    if (
+        np.isin(np.r_[lower, upper], [cohort.origin, upper.min(), np.inf]).all()
+        and (lower < upper).all()
+    ):
         return (
             f"everyone was inspected at the single time {upper.min():g}, which cannot determine "
             "both a location and a spread. Use family='exponential', or a binary regression."

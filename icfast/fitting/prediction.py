@@ -148,7 +148,9 @@ class Predictions(ABC):
         rows, given = self._new_rows(X, given, row_values)
         q, by_row = _grid(q, "q"), self._by_row(rows, given)
         times = by_row.quantile(q)
-        origin = np.maximum(-np.inf if given is None else given, 0 if self.spec.positive else -np.inf)
+        origin = np.maximum(
+            -np.inf if given is None else given, 0 if self.spec.positive else -np.inf
+        )
         with np.errstate(all="ignore"):
             reach = self._hazard_reach(rows, times, given, level) / by_row.hazard(times)
             wait = times - origin

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices
+from icfast.inputs.messages import name_rows
+
+KINDS = ("exact", "left-censored", "interval-censored", "right-censored")
 
 _ROW_FIELDS = (
     *("lower", "upper", "X", "ancillary", "counts", "sampling_weights", "offset"),
@@ -50,6 +53,50 @@ class Cohort:
         if self.counts is None or self.sampling_weights is None:
             return self.sampling_weights if self.counts is None else self.counts
         return self.counts * self.sampling_weights
+
+    @property
+    def n_obs(self) -> float:
+        """The number of subjects that the rows stand for."""
+        if self.sampling_weights is None:
+            return len(self.lower) if self.counts is None else float(self.counts.sum())
+        sampled = self.sampling_weights > 0
+        return float(sampled.sum() if self.counts is None else self.counts[sampled].sum())
+
+    @property
+    def origin(self) -> float:
+        """The value of an open lower bound."""
+        return 0.0 if self.positive else -np.inf
+
+    def window(self) -> tuple[Floats, Floats] | tuple[None, None]:
+        """Both ends of each row's window, or neither if no row is truncated."""
+        if self.entry is None and self.cutoff is None:
+            return None, None
+        entry = np.full(len(self), self.origin) if self.entry is None else self.entry
+        return entry, np.full(len(self), np.inf) if self.cutoff is None else self.cutoff
+
+    def kinds(self) -> Indices:
+        """Each row's position in `KINDS`. A row open at both ends counts as right-censored."""
+        marks = [self.lower == self.upper, self.upper == np.inf, self.lower == self.origin]
+        return np.select(marks, [0, 3, 1], 2)
+
+    def kind_counts(self) -> dict[str, float]:
+        """The number of subjects of each kind."""
+        counts = self.counts
+        if self.sampling_weights is not None:
+            counts = (self.sampling_weights > 0) * (1.0 if counts is None else counts)
+        return dict(zip(KINDS, np.bincount(self.kinds(), counts, len(KINDS)), strict=True))
+
+    def rows_by_stratum(self, n_strata: int) -> list[Indices]:
+        if self.strata is None:
+            return [np.arange(len(self))]
+        ends = np.bincount(self.strata, minlength=n_strata).cumsum()
+        # NumPy sorts 16-bit integers by radix.
+        codes = self.strata.astype(np.uint16) if n_strata <= 2**16 else self.strata
+        return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+
+    def name_rows(self, rows: Indices) -> str:
+        """Name the rows at these positions as the caller knows them."""
+        return name_rows(rows if self.kept is None else self.kept[rows], self.index)
 
     def take(self, rows: Indices) -> Cohort:
         """The cohort of the rows at these positions."""
