@@ -66,7 +66,7 @@ def _figures(value: float) -> str:
 
 
 def _ratio(value: float) -> str:
-    return f"{_figures(value)}x" if value >= 1 else f"1/{_figures(1 / value)}"
+    return f"{_figures(value)}x" if value >= 0.9 else f"1/{_figures(1 / value)}"
 
 
 def _time(seconds: float) -> str:

@@ -46,7 +46,7 @@ def fit_cases(family: str) -> list[Case]:
     slow = [peers.reference_fit, peers.flexsurv, peers.ic_par, peers.lifelines, peers.surpyval]
     everyone = [survreg, *(peer(family) for peer in slow)]
     return [
-        fit_case(family, 1_000_000, 10, [*large, ONE_READ], {"survreg": (30, 60)}),
+        fit_case(family, 1_000_000, 10, large, {"survreg": (30, 60)}),
         fit_case(family, 100_000, 100, large, {"survreg": (15, 30)}),
         fit_case(family, 10_000, 5, everyone),
         fit_case(
@@ -58,12 +58,28 @@ def fit_cases(family: str) -> list[Case]:
 def read_once(data: Data) -> Iterator[Callable]:
     """The floor that memory bandwidth sets on any pass: every core reads its share of the data."""
     cores = os.cpu_count() or 1
-    parts = [part for array in data.values() for part in np.array_split(array.ravel(), cores)]
+    arrays = [array.ravel() for array in data.values() if array.size]
+    parts = [part for array in arrays for part in np.array_split(array, cores)]
     with ThreadPoolExecutor(cores) as pool:
         yield lambda: list(pool.map(np.max, parts))
 
 
 ONE_READ = Python("one read of the data", read_once)
+
+
+def pass_case(family: str) -> Case:
+    """One Newton iteration's work: the log-likelihood, its gradient and its Hessian."""
+
+    def prepare(data: Data) -> Callable:
+        fit = icfast.fit(**data, family=family)
+        return partial(fit.spec.likelihood(fit.cohort), fit.estimate.theta)
+
+    return Case(
+        f"one pass {family} 1,000,000 x 10",
+        partial(cohort, p=10, family=family),
+        1_000_000,
+        [Python("icfast", prepare), ONE_READ],
+    )
 
 
 def scaling_case() -> Case:
@@ -72,7 +88,7 @@ def scaling_case() -> Case:
     def prepare(data: Data) -> Callable:
         return ours.prepare({name: array[: len(array) // 10] for name, array in data.items()})
 
-    tenth = replace(ours, name="icfast, a tenth of the rows", prepare=prepare, loglik=None)
+    tenth = replace(ours, name="icfast, a tenth of rows", prepare=prepare, loglik=None)
     return fit_case("weibull", 10_000_000, 10, [tenth], {tenth.name: 1 / 12})
 
 
@@ -118,6 +134,7 @@ CASES = [
     *(case for family in FAMILIES for case in fit_cases(family)),
     fit_case("weibull", 1_000_000, 10, [peers.survreg("weibull")], grid=True),
     scaling_case(),
+    *(pass_case(family) for family in FAMILIES),
     *(log_prob_case(family) for family in FAMILIES),
     import_case("import icfast", "import icfast", max_seconds=0.05),
     import_case("import and first log_prob", "import icfast; icfast.Weibull(1, 2).log_prob(1, 2)"),
