@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, NAN, fabs, log
 
 from icfast._kernels.links cimport Link, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE, RowModel, Tile
-from icfast._kernels.time_axis cimport Span, log_span, out_of_range
+from icfast._kernels.time_axis cimport place_on_log_axis
 from icfast._kernels.vecmath cimport at_least, at_most, vexp, vlog
 
 
@@ -60,7 +60,7 @@ cdef class LocationScale(RowModel):
         cdef Work work
         self.read_inputs(tile, &work)
         if self.log_time:
-            place_on_log_axis(tile, &work)
+            place_on_log_axis(tile, work.per_unit, work.y_lower, work.y_upper, work.y_width)
         else:
             place_on_line(tile, &work, self.origin)
         standardise(tile, &work)
@@ -114,27 +114,6 @@ cdef class LocationScale(RowModel):
             differentiate_two(tile, work, MU_SIGMA)
         else:
             differentiate_two(tile, work, SHAPE_SCALE)
-
-
-cdef inline void place_on_log_axis(Tile* tile, Work* work) noexcept nogil:
-    cdef const double* lower = tile.lower
-    cdef const double* upper = tile.upper
-    cdef Py_ssize_t i, n_extreme = 0
-    cdef Span span
-    for i in range(tile.n):
-        span = log_span(lower[i], upper[i], work.per_unit[i])
-        work.y_lower[i], work.y_upper[i], work.y_width[i] = span.lower, span.upper, span.width
-        n_extreme += (
-            out_of_range(lower[i], work.per_unit[i]) | out_of_range(upper[i], work.per_unit[i])
-        )
-    if n_extreme == 0:
-        return
-    for i in range(tile.n):
-        if out_of_range(lower[i], work.per_unit[i]) or out_of_range(upper[i], work.per_unit[i]):
-            span = log_span(lower[i], upper[i], 1.0)
-            work.y_lower[i] = span.lower + log(work.per_unit[i])
-            work.y_upper[i] = span.upper + log(work.per_unit[i])
-            work.y_width[i] = span.width
 
 
 cdef inline void place_on_line(Tile* tile, Work* work, double origin) noexcept nogil:

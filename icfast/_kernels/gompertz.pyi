@@ -1,0 +1,4 @@
+from icfast._kernels.row_model import RowModel
+
+class GompertzRows(RowModel):
+    def __init__(self, unit: float | None = ...) -> None: ...
