@@ -1,6 +1,9 @@
 from . import reference as reference
 from ._kernels import simd as simd
 from .distributions.base import Distribution as Distribution
+from .distributions.gamma import Gamma as Gamma
+from .distributions.gamma import GenGamma as GenGamma
+from .distributions.gompertz import Gompertz as Gompertz
 from .distributions.location_scale import Exponential as Exponential
 from .distributions.location_scale import ExtremeValue as ExtremeValue
 from .distributions.location_scale import Logistic as Logistic
