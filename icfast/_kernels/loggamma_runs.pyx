@@ -115,7 +115,7 @@ cdef inline double longest_panel(double log_variate, bint rising) noexcept nogil
         if log_variate < -9.0:
             return -5.0 - log_variate
         return -log_variate if log_variate < -1.0 else 1e300
-    return 7.0 + 5.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else 1e300
+    return 5.5 + 5.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else 1e300
 
 
 cdef inline bint add_panel(

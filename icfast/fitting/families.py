@@ -27,6 +27,15 @@ FAMILIES = {
     "normal": Family(_LOCATION_SCALE, ("aft",), positive=False),
     "logistic": Family(_LOCATION_SCALE, ("aft",), positive=False),
     "extreme": Family(_LOCATION_SCALE, ("aft",), positive=False),
+    "gamma": Family("baselines.shapes.GammaBaseline", ("aft",), special_cases=("exponential",)),
+    "gengamma": Family(
+        "baselines.shapes.GenGammaBaseline",
+        ("aft",),
+        special_cases=("exponential", "weibull", "lognormal", "gamma"),
+    ),
+    "gompertz": Family(
+        "baselines.shapes.GompertzBaseline", ("ph",), special_cases=("exponential",)
+    ),
 }
 
 

@@ -1,0 +1,184 @@
+"""The gamma, generalised gamma and Gompertz families, each started from a location-scale fit."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from icfast._kernels.gamma import GammaRows, GenGammaRows
+from icfast._kernels.gompertz import GompertzRows
+from icfast._typing import Floats
+from icfast.distributions.gamma import Gamma, GenGamma
+from icfast.distributions.gompertz import Gompertz
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.baselines.location_scale import LocationScaleBaseline
+from icfast.fitting.solver import Estimate, Solver, Stalled
+from icfast.inputs.cohort import Cohort
+
+NO_MAXIMUM = "The likelihood has no finite maximum: it keeps rising as "
+RUNAWAY_Q = 6.0  # a search that stalls beyond this was on its way to infinity
+
+
+@dataclass(slots=True)
+class _ShapeBaseline(Baseline):
+    """Inputs are those of time divided by `unit`."""
+
+    unit: float = 1.0
+    spread: float = 1.0  # of log time
+
+    simpler: ClassVar[tuple[str, ...]]  # the families to start from
+
+    @classmethod
+    def for_cohort(cls, family: str, model: str, cohort: Cohort, **options: Any) -> Self:
+        weibull = LocationScaleBaseline.for_cohort("weibull", "aft", cohort)
+        return cls(family, model, weibull.unit, weibull.spread)
+
+    def unstandardised(self) -> Self:
+        return replace(self, unit=1.0)
+
+    def to_public(self, intercepts: Any) -> Any:
+        public = intercepts.copy()
+        public[..., 0] += math.log(self.unit)
+        return public
+
+    def estimate(self, solver: Solver) -> Estimate:
+        """Climb from the best simpler fit. Its stalling may explain this family's."""
+        p, n_strata = solver.n_coef, solver.n_strata
+        plain, fits, falling = replace(solver, n_ancillary=0), {}, False
+        for family in self.simpler:
+            try:
+                baseline = LocationScaleBaseline(family, self.model, self.unit, 0.0, self.spread)
+                fits[family] = baseline.estimate(plain)
+            except Stalled as stalled:
+                falling |= stalled.falling
+        starts = []
+        for family, fit in sorted(fits.items(), key=lambda item: -item[1].loglik):
+            intercepts = self._convert(family, fit.theta[p:].reshape(n_strata, -1))
+            starts.append(np.r_[fit.theta[:p], intercepts.ravel(), np.zeros(solver.n_ancillary)])
+        end = p + n_strata * len(self.param_names)
+        try:
+            return solver.climb(self.kernel(), [*starts, np.zeros(end + solver.n_ancillary)])
+        except Stalled as stalled:
+            hint = self._explain(stalled.theta[p:end].reshape(n_strata, -1))
+            raise Stalled(stalled.theta, falling=falling, hint=hint) from None
+
+    @abstractmethod
+    def _convert(self, family: str, intercepts: Floats) -> Floats:
+        """Each stratum's intercepts for a curve like that of the simpler family."""
+
+    @abstractmethod
+    def _explain(self, intercepts: Floats) -> str:
+        """Why the search stalled at these intercepts, if they show it."""
+
+
+@dataclass(slots=True)
+class GammaBaseline(_ShapeBaseline):
+    """The first input is -log(rate)."""
+
+    simpler = ("lognormal",)
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return "intercept", "log_shape"
+
+    def kernel(self) -> GammaRows:
+        return GammaRows(self.unit)
+
+    def distribution(self, inputs: Floats) -> Gamma:
+        return Gamma(np.exp(inputs[1]), np.exp(-inputs[0]) / self.unit)
+
+    def _convert(self, family: str, intercepts: Floats) -> Floats:
+        # Roughly match the mean and variance of log time.
+        mu, variance = intercepts[:, 0], np.exp(2 * intercepts[:, 1])
+        shape = (1 + np.sqrt(1 + 4 * variance)) / (2 * variance)
+        return np.c_[mu - np.log(shape + 0.5) + 1 / shape, np.log(shape)]
+
+    def _explain(self, intercepts: Floats) -> str:
+        if intercepts[:, 1].min() > -8:
+            return ""
+        return (
+            NO_MAXIMUM + "the gamma shape falls to 0, where the data cannot tell one curve from "
+            "another. Use family='exponential', whose shape is fixed, or family='weibull'."
+        )
+
+
+@dataclass(slots=True)
+class GenGammaBaseline(_ShapeBaseline):
+    """The first input is mu."""
+
+    simpler = ("lognormal", "weibull")
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return "intercept", "log_sigma", "q"
+
+    def kernel(self) -> GenGammaRows:
+        return GenGammaRows(self.unit)
+
+    def distribution(self, inputs: Floats) -> GenGamma:
+        return GenGamma(inputs[0] + math.log(self.unit), np.exp(inputs[1]), inputs[2])
+
+    def _convert(self, family: str, intercepts: Floats) -> Floats:
+        return np.c_[intercepts, np.full(len(intercepts), family == "weibull")]
+
+    def _explain(self, intercepts: Floats) -> str:
+        q = max(intercepts[:, 2], key=abs)
+        if abs(q) < RUNAWAY_Q:
+            return (
+                "The fit did not reach a maximum: these data do not determine all three "
+                "parameters of the generalised gamma, as with under three distinct visit times. "
+                "Use family='weibull', 'lognormal' or 'gamma'."
+            )
+        sign, edge, remedy = ("+", "latest", "weibull") if q > 0 else ("-", "earliest", "lognormal")
+        return (
+            f"{NO_MAXIMUM}q runs to {sign}infinity, where the distribution stops dead at its "
+            f"{edge} time. This is common with few events or few distinct visit times. Use "
+            f"family='{remedy}' or 'loglogistic', which have one parameter fewer."
+        )
+
+
+@dataclass(slots=True)
+class GompertzBaseline(_ShapeBaseline):
+    """The first input is log(rate)."""
+
+    simpler = ("exponential",)
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return "intercept", "shape"
+
+    @property
+    def coef_units(self) -> tuple[float, float]:
+        return 1.0, 1.0 / self.unit
+
+    def kernel(self) -> GompertzRows:
+        return GompertzRows(self.unit)
+
+    def to_public(self, intercepts: Any) -> Any:
+        return intercepts / [1.0, self.unit] - [math.log(self.unit), 0.0]
+
+    def distribution(self, inputs: Floats) -> Gompertz:
+        rate = np.exp(inputs[0] - math.log(self.unit))
+        if (rate < np.finfo(float).tiny).any():
+            raise ValueError(
+                "The Gompertz hazard at time 0 is too small to hold, as with calendar years for "
+                "times. Measure time from the start of risk, or use family='extreme', which is "
+                "the same curve without an origin."
+            )
+        return Gompertz(inputs[1] / self.unit, rate)
+
+    def _convert(self, family: str, intercepts: Floats) -> Floats:
+        return np.c_[intercepts, np.zeros(len(intercepts))]
+
+    def _explain(self, intercepts: Floats) -> str:
+        if intercepts[:, 1].min() > -8:
+            return ""
+        return (
+            NO_MAXIMUM + "the Gompertz shape runs to -infinity, because the data show no rise in "
+            "events after the first visit. Use family='exponential', whose shape is fixed, or a "
+            "binary regression."
+        )
