@@ -41,7 +41,7 @@ def compare(*fits: Fit) -> pd.DataFrame:
     Examples
     --------
     >>> import icfast
-    >>> lower, upper, arm = [1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 0, 0, 1, 1, 1]
+    >>> lower, upper, arm = [1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 1, 1, 0, 1, 0]
     >>> table = icfast.compare(icfast.fit(lower, upper), icfast.fit(lower, upper, arm))
     >>> int(table.loc[1, "against"]), int(table.loc[1, "df"])
     (0, 1)

@@ -51,7 +51,7 @@ class Predictions(ABC):
         Examples
         --------
         >>> import icfast
-        >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 0, 0, 1, 1, 1])
+        >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 1, 1, 0, 1, 0])
         >>> result.distribution([0, 1]).mean().shape
         (2,)
         """

@@ -62,7 +62,7 @@ def likelihood_limits(
         inside, outside = 0.0, side * 1.1 * z
         for _ in range(MAX_DOUBLINGS):
             if excess(outside) > 0:
-                return estimate + se * float(brentq(excess, inside, outside, xtol=1e-8))
+                return estimate + se * float(brentq(excess, inside, outside, xtol=1e-9 * z))
             inside, outside = outside, 2 * outside
         return side * math.inf
 

@@ -43,7 +43,7 @@ class Fit(Predictions):
     Examples
     --------
     >>> import icfast
-    >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 0, 0, 1, 1, 1])
+    >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 1, 1, 0, 1, 0])
     >>> result.param_names
     ['x0', 'intercept', 'log_sigma']
     """
@@ -148,7 +148,7 @@ class Fit(Predictions):
         Examples
         --------
         >>> import icfast
-        >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 0, 0, 1, 1, 1])
+        >>> result = icfast.fit([1, 2, 0, 3, 4, 2], [3, 5, 2, 6, None, 4], [0, 1, 1, 0, 1, 0])
         >>> list(result.summary().columns[-3:])
         ['time_ratio', 'time_ratio_lower', 'time_ratio_upper']
         """
@@ -177,7 +177,7 @@ class Fit(Predictions):
         >>> import icfast
         >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
         >>> [round(limit, 2) for limit in result.profile_interval("intercept")]
-        [-0.35, 2.68]
+        [-0.33, 2.68]
         """
         names = self.param_names
         if name not in names:

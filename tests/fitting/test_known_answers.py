@@ -40,12 +40,15 @@ def test_exact_normal_times_give_least_squares():
 @pytest.mark.parametrize("option", ["plain", "counts", "offset", "entry", "cutoff", "all"])
 def test_matches_the_reference(family, model, option):
     rng = np.random.default_rng(1)
-    lower, upper, X = visit_cohort(150, 2, seed=2, scale=30.0)
+    lower, upper, X = visit_cohort(250, 2, seed=2, scale=30.0)
+    entry, cutoff = rng.uniform(0, 8, 250), rng.uniform(60, 150, 250)
+    seen = (lower >= entry) & (lower < cutoff)
+    lower, upper, X = lower[seen], upper[seen], X[seen]
     options = {
-        "counts": rng.integers(0, 4, 150),
-        "offset": rng.normal(0, 0.3, 150),
-        "entry": lower * rng.uniform(0, 0.7, 150),
-        "cutoff": upper + rng.uniform(50, 100, 150),
+        "counts": rng.integers(0, 4, len(X)),
+        "offset": rng.normal(0, 0.3, len(X)),
+        "entry": entry[seen],
+        "cutoff": cutoff[seen],
     }
     options = {name: values for name, values in options.items() if option in (name, "all")}
     fit = icfast.fit(lower, upper, X, family=family, model=model, **options)

@@ -19,7 +19,7 @@ from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
-SMALLEST_SLOPE = 1e-8  # of the link on standardised time; below this it is rounding around 0
+FLAT = 1e-8  # a slope on time of fewer standard errors than this is rounding around 0
 
 
 class Member(NamedTuple):
@@ -103,13 +103,19 @@ class LocationScaleBaseline(Baseline):
     def estimate(self, solver: Solver) -> Estimate:
         """Solve in the concave coordinates first; often that is the whole job."""
         member = MEMBERS[self.family]
-        concave = solver.climb(
-            self._kernel(Form.LINEAR), self._starts(solver), with_ancillary=False
-        )
         p, n_strata = solver.n_coef, solver.n_strata
+        slopes = range(p + 1, p + 2 * n_strata, 2) if member.free_slope else ()
+        try:
+            concave = solver.climb(
+                self._kernel(Form.LINEAR), self._starts(solver), with_ancillary=False
+            )
+        except Stalled as stalled:
+            stalled.falling = any(stalled.theta[at] < 0 for at in slopes)
+            raise
         if not member.free_slope:
             return concave._replace(theta=-concave.theta) if self.model == "aft" else concave
-        if min(concave.theta[p + 1 :: 2].tolist()) * self.spread < SMALLEST_SLOPE:
+        # Only current-status rows allow a slope of 0 or less. Its size is judged by its error.
+        if any(concave.theta[at] < FLAT * math.sqrt(concave.cov[at, at]) for at in slopes):
             raise Stalled(concave.theta, falling=True)
         theta, jacobian = self._leave_concave(concave.theta, p)
         if solver.n_ancillary or (n_strata > 1 and self.model == "aft"):

@@ -1,0 +1,126 @@
+"""Where no maximum exists the error says why; where one does, there is no error."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import icfast
+from tests.cohorts import FAMILY_MODELS, visit_cohort
+
+LOWER, UPPER, X = visit_cohort(200, 2, seed=6)
+every_family = pytest.mark.parametrize(("family", "model"), FAMILY_MODELS)
+with_a_scale = pytest.mark.parametrize(
+    ("family", "model"), [pair for pair in FAMILY_MODELS if pair[0] != "exponential"]
+)
+
+
+def refused(match, *args, error=icfast.ConvergenceError, **options):
+    with pytest.raises(error, match=match):
+        icfast.fit(*args, **options)
+
+
+@every_family
+def test_no_events(family, model):
+    refused("no events", LOWER + 1, np.full(200, np.inf), X, family=family, model=model)
+    refused("no events", [1, 2, 3], [2, None, None], counts=[0, 1, 1], family=family, model=model)
+
+
+@every_family
+def test_all_left_censored(family, model):
+    refused("before the first visit", [None] * 3, [1, 2, 3], family=family, model=model)
+
+
+@every_family
+@pytest.mark.parametrize("n", [200, 50_000])
+@pytest.mark.parametrize("share", [0.02, 0.9])
+def test_group_without_events(family, model, n, share):
+    lower, upper, X = visit_cohort(n, 2, seed=7)
+    treated = np.arange(n) < share * n
+    lower[treated], upper[treated] = lower[treated] + 0.1, np.inf
+    frame = pd.DataFrame({"age": X[:, 0], "treated": treated * 1.0, "dose": X[:, 1]})
+    match = r": 'treated' separates a group with no events \(rows 0, 1, 2 and"
+    refused(match, lower, upper, frame, family=family, model=model)
+
+
+@every_family
+def test_group_with_only_early_events(family, model):
+    early = np.arange(200) < 10
+    lower, upper = np.where(early, -np.inf, LOWER), np.where(early, 0.5, UPPER)
+    refused("'x1' separates a group whose", lower, upper, np.c_[X[:, 0], early], family=family)
+
+
+def test_stratum_without_events():
+    site = np.where(UPPER == np.inf, "north", "south")
+    refused("stratum 'north', there are no events", LOWER, UPPER, X, strata=site)
+
+
+@with_a_scale
+@pytest.mark.parametrize(
+    "bounds", [([1, 2, 0.5], [4, 3, 5]), ([1, 2], [2, 3]), ([2, 2], [2, 2]), ([3], [3])]
+)
+def test_intervals_that_share_a_point(family, model, bounds):
+    refused("share a point", *bounds, family=family, model=model)
+
+
+@with_a_scale
+def test_single_inspection_time(family, model):
+    positive = X[:, 1] > 0
+    lower, upper = np.where(positive, np.nan, 5.0), np.where(positive, 5.0, np.nan)
+    refused("single time 5", lower, upper, X[:, 0], family=family, model=model)
+
+
+@with_a_scale
+@pytest.mark.parametrize("counts", [[6, 4, 4, 6], [5, 5, 5, 5], [6, 0, 0, 6]])
+def test_current_status_without_an_upward_trend(family, model, counts):
+    bounds = [None, 1, None, 2], [1, None, 2, None]
+    refused("no upward trend", *bounds, counts=counts, family=family, model=model)
+
+
+@with_a_scale
+def test_covariate_that_predicts_every_interval(family, model):
+    bounds = [1, 1.5, 5, 5.5], [2, 3, 6, 7]
+    refused("'x0' can place every event", *bounds, [0, 0, 1, 1], family=family, model=model)
+
+
+@every_family
+@pytest.mark.parametrize(
+    ("extra", "match"),
+    [
+        (X[:, 0] * 3 - X[:, 1] + 1e6, "'x2' is a combination of 'x0', 'x1'"),
+        (X[:, 1], "'x2' is a combination of 'x1' and"),
+        (np.full(200, 0.1), "'x2' does not vary"),
+    ],
+)
+def test_collinear_columns(family, model, extra, match):
+    refused(match, LOWER, UPPER, np.c_[X, extra], error=ValueError, family=family, model=model)
+
+
+def test_collinear_with_strata_or_on_the_counted_rows():
+    group = X[:, 0] > 0
+    refused("apart from the strata", LOWER, UPPER, group, strata=group, error=ValueError)
+    refused("'x0' does not vary", LOWER, UPPER, group, counts=group * 1, error=ValueError)
+    refused("ancillary has collinear", LOWER, UPPER, ancillary=np.c_[X, X], error=ValueError)
+
+
+def test_nearly_collinear_columns_are_fitted():
+    year = np.random.default_rng(0).uniform(2000, 2020, 200)
+    raw = icfast.fit(LOWER, UPPER, np.c_[year, year**2])
+    centred = icfast.fit(LOWER, UPPER, np.c_[year - 2010, (year - 2010) ** 2])
+    assert raw.coef[1] == pytest.approx(centred.coef[1], rel=1e-7)
+    assert raw.se[1] == pytest.approx(centred.se[1], rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("options", "match"),
+    [
+        ({"weights": np.ones(200)}, "counts=.*sampling_weights="),
+        ({"family": "Weibul"}, "family must be one of"),
+        ({"family": "lognormal", "model": "ph"}, "takes model 'aft'.*'weibull'"),
+        ({"knots": [1]}, "knots= is not an argument"),
+        ({"n_threads": 0}, "n_threads"),
+        ({"cluster": np.zeros(200)}, "single value"),
+        ({"family": "exponential", "ancillary": X}, "ancillary"),
+    ],
+)
+def test_bad_arguments(options, match):
+    refused(match, LOWER, UPPER, X, error=ValueError, **options)
