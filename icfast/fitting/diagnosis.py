@@ -87,7 +87,7 @@ def _dependent_column(X: Floats, strata: list[Indices]) -> tuple[int, Indices] |
         gram += centred.T @ centred
     spread = np.sqrt(gram.diagonal())
     for constant in np.flatnonzero(spread == 0):
-        return constant, np.empty(0, np.intp)
+        return int(constant), np.empty(0, np.intp)
     from scipy.linalg import cho_solve, lapack
 
     gram /= np.outer(spread, spread)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Likelihood:
     ) -> None:
         self.cohort, self.n_threads, self.n_inputs = cohort, n_threads, kernel.n_params
         self.n_coef = p = cohort.X.shape[1]
-        self.ancillary = cohort.ancillary if with_ancillary else None
+        self.ancillary: Any = cohort.ancillary if with_ancillary else None
         if self.ancillary is not cohort.ancillary:
             scaling = scaling[:, :p].copy()
         self.scaling, self.weights = scaling, cohort.weights
@@ -58,8 +58,10 @@ class Likelihood:
         def stratum(part: Cohort, rows: Indices | slice, params: Indices | slice) -> _Stratum:
             offset = None if part.offset is None else part.offset / offset_unit
             ancillary = part.ancillary if with_ancillary else None
-            bounds = part.lower, part.upper, *part.window()
-            regression = Regression(kernel, *bounds, offset, part.X, ancillary, scaling)
+            entry, cutoff = part.window()
+            regression = Regression(
+                kernel, part.lower, part.upper, entry, cutoff, offset, part.X, ancillary, scaling
+            )
             return _Stratum(regression, len(part.lower), rows, params)
 
         if n_strata == 1:

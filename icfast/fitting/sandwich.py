@@ -19,7 +19,7 @@ def squared_weights(cohort: Cohort) -> Floats | None:
     """Each row's weight in the variance of a sum: a count is that many independent rows."""
     if cohort.sampling_weights is None:
         return cohort.counts
-    return cohort.sampling_weights * cohort.weights
+    return cohort.sampling_weights**2 * (1.0 if cohort.counts is None else cohort.counts)
 
 
 def cluster_totals(cohort: Cohort, columns: Iterable[Floats]) -> list[Floats]:
@@ -28,7 +28,7 @@ def cluster_totals(cohort: Cohort, columns: Iterable[Floats]) -> list[Floats]:
     weights = cohort.weights
     if weights is not None:
         columns = (column * weights for column in columns)
-    return [np.bincount(cohort.cluster, column) for column in columns]
+    return [np.asarray(np.bincount(cohort.cluster, column), float) for column in columns]
 
 
 def refuse_single_cluster(cohort: Cohort) -> None:

@@ -55,12 +55,16 @@ class Cohort:
         return self.counts * self.sampling_weights
 
     @property
-    def n_obs(self) -> float:
-        """The number of subjects that the rows stand for."""
+    def subjects(self) -> Floats | None:
+        """How many subjects of non-zero weight each row stands for; None if one each."""
         if self.sampling_weights is None:
-            return len(self.lower) if self.counts is None else float(self.counts.sum())
-        sampled = self.sampling_weights > 0
-        return float(sampled.sum() if self.counts is None else self.counts[sampled].sum())
+            return self.counts
+        return np.where(self.sampling_weights > 0, 1.0 if self.counts is None else self.counts, 0.0)
+
+    @property
+    def n_obs(self) -> float:
+        subjects = self.subjects
+        return len(self.lower) if subjects is None else float(subjects.sum())
 
     @property
     def origin(self) -> float:
@@ -81,10 +85,7 @@ class Cohort:
 
     def kind_counts(self) -> dict[str, float]:
         """The number of subjects of each kind."""
-        counts = self.counts
-        if self.sampling_weights is not None:
-            counts = (self.sampling_weights > 0) * (1.0 if counts is None else counts)
-        return dict(zip(KINDS, np.bincount(self.kinds(), counts, len(KINDS)), strict=True))
+        return dict(zip(KINDS, np.bincount(self.kinds(), self.subjects, len(KINDS)), strict=True))
 
     def rows_by_stratum(self, n_strata: int) -> list[Indices]:
         if self.strata is None:

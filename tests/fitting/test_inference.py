@@ -20,7 +20,7 @@ def weibull(params, X):
 
 def row_logliks(params):
     d = weibull(params, X)
-    return np.log(np.where(LOWER == UPPER, d.pdf(LOWER), d.sf(LOWER) - d.sf(UPPER)))
+    return np.log(np.where(LOWER == UPPER, d.pdf(UPPER.clip(max=1e3)), d.sf(LOWER) - d.sf(UPPER)))
 
 
 @pytest.mark.parametrize(
