@@ -6,31 +6,10 @@ y is log(t / unit), or (t - origin) / unit on the whole line.
 
 from libc.math cimport INFINITY, NAN, fabs, log
 
-from icfast._kernels.links cimport Link, LinkTile, link_terms
+from icfast._kernels.links cimport Link, link_terms
 from icfast._kernels.row_model cimport TILE, RowModel, Tile
 from icfast._kernels.time_axis cimport place_on_log_axis
 from icfast._kernels.vecmath cimport at_least, at_most, vexp, vlog
-
-
-# The inputs of each form. Fits use the first three, distributions the others.
-cpdef enum Form:
-    LINEAR  # eta, c: the coordinates in which a log-likelihood is concave
-    HAZARD  # eta, log c
-    ACCELERATED  # shift, -log c
-    MU_SIGMA  # shift, 1 / c
-    SHAPE_SCALE  # c, unit
-    RATE  # 1 / unit
-
-
-cdef struct Work:
-    LinkTile link
-    double c[TILE]
-    double shift[TILE]
-    double eta[TILE]
-    double per_unit[TILE]
-    double y_lower[TILE]
-    double y_upper[TILE]
-    double y_width[TILE]
 
 
 cdef class LocationScale(RowModel):
@@ -38,11 +17,6 @@ cdef class LocationScale(RowModel):
 
     With `offset_shifts_time`, the LINEAR form takes the offset as its shift.
     """
-
-    cdef Link link
-    cdef Form form
-    cdef bint log_time
-    cdef double per_unit, origin
 
     def __init__(
         self, Link link, Form form, bint log_time, double unit=1.0, double origin=0.0,
@@ -58,16 +32,19 @@ cdef class LocationScale(RowModel):
 
     cdef void fill(self, Tile* tile) noexcept nogil:
         cdef Work work
-        self.read_inputs(tile, &work)
-        if self.log_time:
-            place_on_log_axis(tile, work.per_unit, work.y_lower, work.y_upper, work.y_width)
-        else:
-            place_on_line(tile, &work, self.origin)
-        standardise(tile, &work)
+        self.standardise(tile, &work)
         link_terms(self.link, &work.link, tile.n, tile.order > 0)
         add_jacobian(tile, &work, self.log_time)
         if tile.order > 0:
             self.differentiate(tile, &work)
+
+    cdef void standardise(self, Tile* tile, Work* work) noexcept nogil:
+        self.read_inputs(tile, work)
+        if self.log_time:
+            place_on_log_axis(tile, work.per_unit, work.y_lower, work.y_upper, work.y_width)
+        else:
+            place_on_line(tile, work, self.origin)
+        shift_and_scale(tile, work)
 
     cdef void read_inputs(self, Tile* tile, Work* work) noexcept nogil:
         cdef Py_ssize_t i, n = tile.n
@@ -126,7 +103,7 @@ cdef inline void place_on_line(Tile* tile, Work* work, double origin) noexcept n
         work.y_width[i] = (upper[i] - lower[i]) * work.per_unit[i]
 
 
-cdef inline void standardise(Tile* tile, Work* work) noexcept nogil:
+cdef inline void shift_and_scale(Tile* tile, Work* work) noexcept nogil:
     """Open ends stay open at any c, so current-status rows are a binary regression on y."""
     cdef Py_ssize_t i
     cdef double c, w
@@ -148,15 +125,25 @@ cdef inline void add_jacobian(Tile* tile, Work* work, bint log_time) noexcept no
     cdef double* logp = tile.terms
     cdef const double* lower = tile.lower
     cdef const double* upper = tile.upper
-    cdef Py_ssize_t i, n = tile.n, n_points = 0, n_slivers = 0
-    cdef double jacobian
+    cdef Py_ssize_t i, n = tile.n, n_points = 0, n_slopes = 0, n_slivers = 0
+    cdef double log_slope[TILE]
+    cdef double jacobian, first = work.c[0] * work.per_unit[0]
     for i in range(n):
         logp[i] = work.link.logp[i]
         n_points += work.link.w[i] == 0.0
     if n_points == 0:
         return
     for i in range(n):
-        jacobian = vlog(work.c[i] * work.per_unit[i]) - (work.y_lower[i] if log_time else 0.0)
+        n_slopes += work.c[i] * work.per_unit[i] != first
+    if n_slopes == 0:
+        first = vlog(first)
+        for i in range(n):
+            log_slope[i] = first
+    else:
+        for i in range(n):
+            log_slope[i] = vlog(work.c[i] * work.per_unit[i])
+    for i in range(n):
+        jacobian = log_slope[i] - (work.y_lower[i] if log_time else 0.0)
         logp[i] += jacobian if work.link.w[i] == 0.0 else 0.0
         n_slivers += (work.link.w[i] == 0.0) & (lower[i] != upper[i])
     if n_slivers == 0:

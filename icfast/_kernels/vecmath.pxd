@@ -85,15 +85,11 @@ cdef inline Decay decay(double x) noexcept nogil:
     return result
 
 
-cdef inline double log_near_one(double x, double x_less_one) noexcept nogil:
-    """log(x), precise near x = 1 if x - 1 is. `x_less_one` is read only for x in (0.7, 1.42)."""
-    cdef bint tiny = x < 1e-300
-    cdef double scaled = x * 18014398509481984.0 if tiny else x
+cdef inline double _scaled_log(double x, double x_less_one, double bias) noexcept nogil:
     # Split as 2^k (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)).
-    cdef uint64_t bits = _bits(scaled) + 0x00095f619980c433ULL
-    cdef double k = _from_bits((bits >> 52) | 0x4330000000000000ULL) - 4503599627371519.0
+    cdef uint64_t bits = _bits(x) + 0x00095f619980c433ULL
+    cdef double k = _from_bits((bits >> 52) | 0x4330000000000000ULL) - (4503599627371519.0 + bias)
     cdef double f = _from_bits((bits & 0x000fffffffffffffULL) + 0x3fe6a09e667f3bcdULL) - 1.0
-    k = k - 54.0 if tiny else k
     f = x_less_one if k == 0.0 else f
     cdef double s = f / (2.0 + f)
     cdef double z = s * s, z2 = z * z
@@ -102,7 +98,20 @@ cdef inline double log_near_one(double x, double x_less_one) noexcept nogil:
         (0.28571428626253836 + z * 0.22222211089379496)
         + z2 * ((0.1818289243253687 + z * 0.15331611722055008) + z2 * 0.14617807153417325)
     )
-    cdef double result = k * 0.6931471805599453 + (f - s * (f - z * series))
+    return k * 0.6931471805599453 + (f - s * (f - z * series))
+
+
+cdef inline double log_in_range(double x, double x_less_one) noexcept nogil:
+    """A quicker `log_near_one` for finite x above 3e-308. Any other x, even NaN, gives a number."""
+    return _scaled_log(x, x_less_one, 0.0)
+
+
+cdef inline double log_near_one(double x, double x_less_one) noexcept nogil:
+    """log(x), precise near x = 1 if x - 1 is. `x_less_one` is read only for x in (0.7, 1.42)."""
+    cdef bint tiny = x < 1e-300
+    cdef double result = _scaled_log(
+        x * 18014398509481984.0 if tiny else x, x_less_one, 54.0 if tiny else 0.0
+    )
     cdef double edge = -INFINITY if x == 0.0 else (NAN if x < 0.0 else x)
     return result if (x > 0.0) & (x < INFINITY) else edge
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -172,13 +172,7 @@ class Distribution(Batch):
         kernel, shape = self._kernel(), self._broadcast(lower=lower, upper=upper)
         columns = self._columns(lower, upper, shape)
         terms = tuple(np.empty(shape + (kernel.n_params,) * k) for k in range(order + 1))
-        logp, grad, hess = (*terms, None, None)[:3]
-        map_blocks(
-            lambda start, stop: rowwise.log_prob(kernel, columns, logp, grad, hess, start, stop),  # type: ignore[arg-type]
-            math.prod(shape),
-            BLOCK_NANOSECONDS // kernel.cost,
-            n_threads,
-        )
+        run_kernel(kernel, columns, terms, n_threads)
         return terms
 
     def _cumulative_hazard(self, t: Floats) -> Floats:
@@ -247,6 +241,15 @@ class Distribution(Batch):
                 f"size must be a whole number or a shape to which the rows' shape {needed} "
                 f"broadcasts; got {size!r}. Leave it out for one draw a row."
             ) from None
+
+
+def run_kernel(
+    kernel: RowModel, columns: Sequence[Floats], outputs: Sequence[Floats], n_threads: int | None
+) -> None:
+    """Fill `outputs`: the kernel's value, then perhaps its gradient and Hessian."""
+    value, grad, hess = outputs[0], *[*outputs[1:], None, None][:2]
+    work = partial(rowwise.log_prob, kernel, columns, value, grad, hess)
+    map_blocks(work, value.size, BLOCK_NANOSECONDS // kernel.cost, n_threads)
 
 
 def _shaped(values: Floats, shape: tuple[int, ...]) -> Floats:

@@ -41,13 +41,13 @@ def invert_cumulative_hazard(d: Distribution, hazard: Floats) -> Floats:
 def draw(
     d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
 ) -> Floats:
-    """Invert the cumulative hazard, or bisect where it cannot resolve the interval."""
+    """Invert the cumulative hazard, or bisect where that would err by 1e-7 in probability."""
     shape = uniform.shape
     uniform = np.maximum(uniform, 2.0**-54)
     before = d._cumulative_hazard(lower)
     gain = np.where(upper == np.inf, np.inf, d._cumulative_hazard(upper) - before)
     t = d._inverse_cumulative_hazard(before - np.log1p(uniform * np.expm1(-gain)))
-    resolved = (gain > 1e-5 * before + 1e-280) & (before < 1e5) & (t > lower) & (t <= upper)
+    resolved = (gain > 1e-5 * before + 1e-280) & (before < 1e3) & (t > lower) & (t <= upper)
     resolved &= ~(upper - lower < 1e-6 * abs(upper))
     t = np.where(lower == upper, upper, t)
     rows = np.flatnonzero(~resolved & (lower < upper))

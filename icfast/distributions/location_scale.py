@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from icfast._kernels.draws import LocationScaleDraws
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, UserData
 from icfast.distributions import generic
-from icfast.distributions.base import Distribution
+from icfast.distributions.base import Distribution, run_kernel
 from icfast.distributions.links import STANDARD, special
 from icfast.distributions.parameters import Parameter
 
@@ -21,6 +22,12 @@ class _LocationScale(Distribution):
 
     def _kernel(self) -> LocationScale:
         return LocationScale(self._link, self._form, self.positive)
+
+    def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
+        kernel = LocationScaleDraws(self._link, self._form, self.positive)
+        columns = [*self._columns(lower, upper, uniform.shape), uniform]
+        run_kernel(kernel, columns, [uniform], n_threads)
+        return uniform
 
 
 class _MuSigma(_LocationScale):

@@ -1,0 +1,198 @@
+# icfast: vectorised
+"""Truncated draws from the location-scale families, by inversion.
+
+A draw is found as a step from a bound, not as a standardised value z, which could not resolve a
+narrow interval or the short overshoot in a far tail. Only an interval that takes in the bulk of
+the distribution gives z itself.
+"""
+
+from libc.float cimport DBL_MAX
+from libc.math cimport fabs, sqrt
+
+from icfast._kernels.links cimport EXTREME, LOGISTIC, Link, LinkTile
+from icfast._kernels.location_scale cimport Form, LocationScale, Work
+from icfast._kernels.normal_tail cimport log_normal_density, mean_excess
+from icfast._kernels.row_model cimport TILE, Tile
+from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_in_range, vexp
+
+
+cdef struct Draws:
+    double u[TILE]  # the share of the interval's probability that lies before the draw
+    double side[TILE]  # whence the step is taken: -1 the lower bound, 1 the upper, 0 z = 0
+    double step[TILE]
+
+
+cdef class LocationScaleDraws(LocationScale):
+    """Takes a uniform number as one more input, and gives a draw in the log-probability's place."""
+
+    def __init__(self, Link link, Form form, bint log_time):
+        super().__init__(link, form, log_time)
+        self.n_inputs += 1
+
+    cdef void fill(self, Tile* tile) noexcept nogil:
+        cdef Work work
+        cdef Draws draws
+        cdef Py_ssize_t i, n = tile.n
+        cdef const double* uniform = tile.inputs + self.n_params * TILE
+        self.standardise(tile, &work)
+        for i in range(n):
+            draws.u[i] = at_most(at_least(uniform[i], 1.1102230246251565e-16), 0.9999999999999999)
+        if self.link == EXTREME:
+            extreme_steps(&work.link, &draws, n)
+        else:
+            mirror(&work.link, &draws, n, tile.terms)
+            if self.link == LOGISTIC:
+                logistic_steps(&work.link, &draws, n)
+            else:
+                normal_steps(&work.link, &draws, n)
+            for i in range(n):
+                draws.side[i] *= tile.terms[i]
+                draws.step[i] *= tile.terms[i]
+        if self.log_time:
+            take_steps(tile, &work, &draws, uniform, True)
+        else:
+            take_steps(tile, &work, &draws, uniform, False)
+
+
+cdef inline void take_steps(
+    Tile* tile, Work* work, Draws* draws, const double* uniform, bint log_time
+) noexcept nogil:
+    cdef const double* lowers = tile.lower
+    cdef const double* uppers = tile.upper
+    cdef double* out = tile.terms
+    cdef Py_ssize_t i
+    cdef double lower, upper, side, start, step, t
+    cdef Decay half  # of the step, whose whole exponential could overflow
+    for i in range(tile.n):
+        lower, upper, side = lowers[i], uppers[i], draws.side[i]
+        step = draws.step[i] / work.c[i] + work.shift[i] * (1.0 - fabs(side))
+        start = 1.0 / work.per_unit[i] if log_time else 0.0
+        start = lower if side < 0.0 else start
+        start = upper if side > 0.0 else start
+        if log_time:
+            half = decay(at_least(-0.5 * step, -709.0))
+            t = start * half.left * half.left
+            t = start - start * half.gone * (1.0 + half.left) if fabs(step) < 0.5 else t
+        else:
+            t = start + step
+        out[i] = t
+    for i in range(tile.n):
+        lower, upper = at_least(lowers[i], -DBL_MAX), at_most(uppers[i], DBL_MAX)
+        t = lower + uniform[i] * (upper - lower)
+        t = t if work.link.w[i] == 0.0 else out[i]
+        # Rounding must not take a draw out of (lower, upper]; this sum is the next double up.
+        out[i] = at_most(at_least(t, lower + at_least(1.12e-16 * fabs(lower), 5e-324)), upper)
+
+
+cdef void extreme_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
+    """The cumulative hazard rises from H by `gain`, an exponential draw that is cut off at D."""
+    cdef double[TILE] left, share, H, D, gain
+    cdef Py_ssize_t i
+    cdef Decay span
+    cdef double part, x, x_less_one
+    cdef bint from_lower, from_upper
+    for i in range(n):
+        span = decay(t.w[i])
+        left[i], share[i] = span.left, span.gone
+    for i in range(n):
+        H[i], D[i] = vexp(t.a[i]), at_most(vexp(t.b[i]) * share[i], 800.0)
+    for i in range(n):
+        gain[i] = draws.u[i] * decay(D[i]).gone
+    for i in range(n):
+        gain[i] = -log_in_range(1.0 - gain[i], -gain[i])
+    for i in range(n):
+        from_lower, from_upper = t.a[i] > -1.0, t.b[i] < 0.0
+        part = gain[i] / D[i]
+        part = draws.u[i] if D[i] < 1e-17 else part
+        x = left[i] + part * share[i] if from_upper else H[i] + gain[i]
+        x_less_one = (part - 1.0) * share[i] if from_upper else x - 1.0
+        part = gain[i] / H[i]
+        draws.step[i] = 1.0 + part if from_lower else x
+        gain[i] = part if from_lower else x_less_one
+        draws.side[i] = -1.0 if from_lower else (1.0 if from_upper else 0.0)
+    for i in range(n):
+        draws.step[i] = log_in_range(draws.step[i], gain[i])
+
+
+cdef void mirror(LinkTile* t, Draws* draws, Py_ssize_t n, double* sign) noexcept nogil:
+    """Reflect rows of a symmetric link so that a is the bound nearer to 0."""
+    cdef Py_ssize_t i
+    cdef double a, b
+    for i in range(n):
+        a, b = t.a[i], t.b[i]
+        sign[i] = -1.0 if b < -a else 1.0
+        draws.u[i] = 1.0 - draws.u[i] if b < -a else draws.u[i]
+        t.a[i] = at_most(at_least(at_least(a, -b), -1e200), 1e200)
+        t.b[i] = at_most(at_least(b, -a), 1e200)
+
+
+cdef void logistic_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
+    """With p the share of the survivors at a who fail first, the odds are (e^a + p) / (1 - p)."""
+    cdef double[TILE] p, odds
+    cdef Py_ssize_t i
+    cdef double x
+    cdef bint from_lower
+    for i in range(n):
+        p[i] = draws.u[i] * decay(t.w[i]).gone
+    for i in range(n):
+        p[i] /= 1.0 + vexp(-t.b[i])
+    for i in range(n):
+        draws.side[i] = -1.0 if t.a[i] > -1.0 else 0.0
+        odds[i] = vexp(t.a[i] * (1.0 + 2.0 * draws.side[i]))
+    for i in range(n):
+        from_lower = t.a[i] > -1.0
+        x = (p[i] + odds[i] * (p[i] if from_lower else 1.0)) / (1.0 - p[i])
+        draws.step[i] = log_in_range(x - draws.side[i], x if from_lower else x - 1.0)
+
+
+cdef void normal_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
+    """Solve for the step over which the cumulative hazard rises by `gain`, by Halley's method.
+
+    It starts from a, or from 0 and in either direction if the interval contains 0.
+    """
+    cdef double[TILE] far_tail, near_tail, near_excess, gain, sign, start, excess
+    cdef Py_ssize_t i, _
+    cdef double a, u, w, mass, before, after, part, hazard, x, rise, newton
+    for i in range(n):
+        far_tail[i] = vexp(-0.5 * at_most(t.w[i], 1e201) * (t.a[i] + t.b[i]))
+    for i in range(n):
+        near_excess[i] = mean_excess(fabs(t.a[i]))
+        far_tail[i] /= t.b[i] + mean_excess(t.b[i])
+    for i in range(n):
+        near_tail[i] = vexp(log_normal_density(t.a[i]))
+    for i in range(n):
+        a, u = t.a[i], draws.u[i]
+        hazard = fabs(a) + near_excess[i]
+        before, after = near_tail[i] / hazard, near_tail[i] * far_tail[i]
+        mass = 1.0 - before - after
+        before, after = before + u * mass, after + (1.0 - u) * mass
+        part = u * (1.0 - far_tail[i] * hazard)
+        sign[i] = (-1.0 if before < after else 1.0) if a < 0.0 else 1.0
+        gain[i] = 2.0 * at_most(before, after) if a < 0.0 else 1.0 - part
+        excess[i] = gain[i] - 1.0 if a < 0.0 else -part
+        start[i] = at_least(a, 0.0)
+        near_excess[i] = 0.7978845608028654 if a < 0.0 else near_excess[i]
+    for i in range(n):
+        gain[i] = -log_in_range(gain[i], excess[i])
+    for i in range(n):  # a first guess, from a hazard that rises in a straight line
+        hazard = start[i] + near_excess[i]
+        draws.step[i] = 2.0 * gain[i] / (
+            hazard + sqrt(hazard * (hazard + 2.0 * near_excess[i] * gain[i]))
+        )
+    for _ in range(3):
+        for i in range(n):
+            excess[i] = mean_excess(start[i] + draws.step[i])
+        for i in range(n):
+            x, hazard = draws.step[i], start[i] + near_excess[i]
+            rise = x + (excess[i] - near_excess[i])
+            newton = (
+                x * (start[i] + 0.5 * x) - gain[i]
+                + log_in_range(1.0 + rise / hazard, rise / hazard)
+            )
+            draws.step[i] = x - newton / (hazard + rise - 0.5 * newton * excess[i])
+    for i in range(n):
+        # Where the two tails would cancel, the density is a straight line to within 1e-10.
+        u, w = draws.u[i], t.w[i]
+        x = w * u * (1.0 - 0.5 * (1.0 - u) * w * (t.a[i] + 0.5 * w))
+        draws.side[i] = -1.0 if (t.a[i] >= 0.0) | (w * (1.0 + t.b[i]) < 1e-5) else 0.0
+        draws.step[i] = x if w * (1.0 + t.b[i]) < 1e-5 else sign[i] * draws.step[i]

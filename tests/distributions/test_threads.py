@@ -1,0 +1,55 @@
+import multiprocessing
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import icfast
+from icfast._kernels.threads import map_blocks
+
+LOWER = np.random.default_rng(0).exponential(3, 150_001)
+
+
+def results(n_threads):
+    d = icfast.LogNormal(1, 0.7)
+    draws = d.sample(None, LOWER, LOWER + 1, rng=1, n_threads=n_threads)
+    return draws, *d.log_prob_hess(LOWER, LOWER + 1, n_threads=n_threads)
+
+
+@pytest.mark.parametrize("n_threads", [2, 3, 16, None])
+def test_bit_identical_at_any_count(n_threads):
+    for got, wanted in zip(results(n_threads), results(1), strict=True):
+        assert_array_equal(got, wanted)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_survives_a_fork():
+    wanted = results(2)  # so that the pool has threads before the fork
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(results, (2,)).get(timeout=60)[1], wanted[1])
+
+
+def test_yields_to_ctrl_c():
+    started = []
+
+    def work(start, stop):
+        started.append(start)
+        if start == 4:
+            signal.raise_signal(signal.SIGINT)
+        time.sleep(0.001)
+
+    # A shell that runs the tests in the background tells them to ignore Ctrl-C.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            map_blocks(work, 20_000, 1, n_threads=3)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    time.sleep(0.05)
+    count = len(started)
+    time.sleep(0.05)
+    assert len(started) == count < 20_000
