@@ -14,6 +14,7 @@ from .distributions.location_scale import Weibull as Weibull
 from .fitting.api import fit as fit
 from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
+from .fitting.posterior import Posterior as Posterior
 from .fitting.results import Fit as Fit
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule

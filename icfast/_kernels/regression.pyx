@@ -92,6 +92,24 @@ cdef class Regression:
         free(work.block)
         return packed
 
+    def values(self, params, weights, Py_ssize_t start, Py_ssize_t stop):
+        """The log-likelihood of all rows at each of params[start:stop]."""
+        cdef const double* thetas = doubles(params, stop * self.size)
+        cdef const double* weight = doubles(weights, self.n_rows)
+        cdef Py_ssize_t k, n, first
+        cdef cnp.ndarray totals = new_matrix(1, stop - start)
+        cdef double* out = <double*>cnp.PyArray_DATA(totals)
+        cdef Work work = self.new_work(0)
+        with nogil:
+            for k in range(start, stop):
+                for first from 0 <= first < self.n_rows by TILE:
+                    n = min(TILE, self.n_rows - first)
+                    self.fill_terms(&work, thetas + k * self.size, first, n, 0)
+                    weigh(work.terms, 1, weight + first if weight else NULL, n)
+                    out[k - start] += column_sum(work.terms, n)
+        free(work.block)
+        return totals[0]
+
     def terms(self, params, int order, out, Py_ssize_t start, Py_ssize_t stop):
         """Write the unweighted terms (see RowModel) of rows start:stop into out (terms, n)."""
         cdef const double* theta = doubles(params, self.size)

@@ -101,6 +101,17 @@ class Likelihood:
             )
         return total
 
+    def values(self, thetas: Floats) -> Floats:
+        """The log-likelihood at each row of `thetas`, which the threads share out."""
+        total = np.zeros(len(thetas))
+        for stratum in self._strata:
+            own = np.ascontiguousarray(thetas[:, stratum.params])
+            weights = None if self.weights is None else self.weights[stratum.rows]
+            work = partial(stratum.regression.values, own, weights)
+            block = 1 + 4 * self._block // max(stratum.n_rows, 32)
+            total += np.concatenate(map_blocks(work, len(own), block, self.n_threads))
+        return total
+
     def terms(self, theta: Floats, order: int = 0) -> Floats:
         """(terms, rows), unweighted: the log-probability, its gradient by the row's inputs, then
         the lower triangle of its Hessian, row by row."""

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 RATIO_NAMES = {"aft": "time_ratio", "ph": "hazard_ratio", "po": "odds_ratio"}
 
 
+def complex_step(function: Callable[[Any], Any], at: Floats) -> Floats:
+    """The Jacobian, to rounding, of a function that maps the last axis of a complex array."""
+    return function(at + 1e-100j * np.eye(len(at))).imag.T * 1e100
+
+
 @dataclass(slots=True)
 class Model(ABC):
     """A model without its rows or estimates.
@@ -61,8 +66,8 @@ class Model(ABC):
         return (X - centre) * per_scale
 
     def jacobian(self, theta: Floats) -> Floats:
-        """The public parameters' derivatives by theta, exact by the complex step."""
-        return self.to_public(theta + 1e-100j * np.eye(len(theta))).imag.T * 1e100
+        """The public parameters' derivatives by theta."""
+        return complex_step(self.to_public, theta)
 
     def baseline_contains(self, other: Model) -> bool:
         """Whether `other`, of this family or a special case of it, has no curve that this lacks."""
@@ -78,7 +83,7 @@ class Model(ABC):
         """The public parameters of `theta[..., :]`, which may be complex."""
 
     @abstractmethod
-    def distribution(self, theta: Floats, rows: NewRows) -> Distribution:
+    def distribution(self, theta: Floats, rows: NewRows | Cohort) -> Distribution:
         """Each row's distribution."""
 
     @abstractmethod

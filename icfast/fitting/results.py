@@ -10,6 +10,7 @@ import numpy as np
 
 from icfast._typing import Floats, UserData
 from icfast.fitting import summary
+from icfast.fitting.analysis import Analyses
 from icfast.fitting.model import Model
 from icfast.fitting.prediction import Predictions
 from icfast.fitting.profile import likelihood_limits
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False, repr=False)
-class Fit(Predictions):
+class Fit(Analyses, Predictions):
     """A fitted regression, as `icfast.fit` returns it. Print it for a summary.
 
     Attributes

@@ -78,6 +78,11 @@ class Cohort:
         entry = np.full(len(self), self.origin) if self.entry is None else self.entry
         return entry, np.full(len(self), np.inf) if self.cutoff is None else self.cutoff
 
+    def observed_bounds(self) -> tuple[Floats, Floats]:
+        """Each row's bounds, cut to its window."""
+        lower = self.lower if self.entry is None else np.maximum(self.lower, self.entry)
+        return lower, self.upper if self.cutoff is None else np.minimum(self.upper, self.cutoff)
+
     def kinds(self) -> Indices:
         """Each row's position in `KINDS`. A row open at both ends counts as right-censored."""
         marks = [self.lower == self.upper, self.upper == np.inf, self.lower == self.origin]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from icfast._kernels.row_model import RowModel
@@ -52,6 +52,10 @@ class Baseline(ABC):
     def contains(self, other: Baseline) -> bool:
         """For `other` of this family or a special case of it: false if it has knots this lacks."""
         return True
+
+    def measured_in(self, origin: float, unit: float) -> Self:
+        """The same inputs, with public parameters for time measured as (t - origin) / unit."""
+        return replace(self, unit=self.unit / unit)  # type: ignore[attr-defined, call-arg]
 
     @abstractmethod
     def kernel(self) -> RowModel:

@@ -77,6 +77,9 @@ class LocationScaleBaseline(Baseline):
     def unstandardised(self) -> Self:
         return replace(self, unit=1.0, origin=0.0)
 
+    def measured_in(self, origin: float, unit: float) -> Self:
+        return replace(self, unit=self.unit / unit, origin=(self.origin - origin) / unit)
+
     def to_public(self, intercepts: Any) -> Any:
         member, public, log_unit = MEMBERS[self.family], intercepts.copy(), math.log(self.unit)
         if not member.log_time:

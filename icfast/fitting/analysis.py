@@ -1,0 +1,123 @@
+"""What a fit works out from its own rows: residuals, imputed times and the posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from icfast._typing import Floats
+
+if TYPE_CHECKING:
+    from icfast.fitting.posterior import Posterior
+    from icfast.fitting.results import Fit
+
+RESIDUALS = ("martingale", "deviance", "quantile", "score", "dfbeta")
+
+
+class Analyses:
+    """The part of `Fit` that goes back to the rows."""
+
+    def residuals(self, kind: str = "martingale", rng: Any = None) -> Floats:
+        """Give one residual for each fitted row; with `counts`, that of one of its subjects.
+
+        Parameters
+        ----------
+        kind : {"martingale", "deviance", "quantile", "score", "dfbeta"}
+            Martingale and deviance residuals are positive for an event earlier than expected.
+            Randomised quantile residuals are standard normal under the model, and positive for
+            a late event. "score" is the gradient of the row's log-probability, and "dfbeta"
+            approximates `params` minus their value without that subject.
+        rng : numpy.random.Generator or int, optional
+            For "quantile".
+
+        Returns
+        -------
+        numpy.ndarray
+            For "score" and "dfbeta", rows by `param_names`.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
+        >>> result.residuals("martingale").round(3)
+        array([ 0.635,  0.212, -0.847])
+        """
+        from icfast.fitting import residuals
+
+        if not isinstance(kind, str) or kind not in RESIDUALS:
+            raise ValueError(f"kind must be one of {', '.join(RESIDUALS)}; got {kind!r}.")
+        fit = cast("Fit", self)
+        if kind in ("score", "dfbeta"):
+            return (residuals.score if kind == "score" else residuals.dfbeta)(fit)
+        shares = residuals.Shares.of(fit)
+        if kind == "quantile":
+            return residuals.quantile(shares, np.random.default_rng(rng))
+        return (residuals.martingale if kind == "martingale" else residuals.deviance)(shares)
+
+    def impute(self, draws: int, rng: Any = None) -> Floats:
+        """Draw each row's event time inside its interval and window, for multiple imputation.
+
+        Each completed data set has its own draw of the parameters, so Rubin's rules apply.
+        Exact times stay as they are.
+
+        Parameters
+        ----------
+        draws : int
+            The number of completed data sets.
+        rng : numpy.random.Generator or int, optional
+
+        Returns
+        -------
+        numpy.ndarray
+            Draws by fitted rows.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> times = icfast.fit([0, 1, 2], [2, 3, None], family="exponential").impute(5, rng=1)
+        >>> times.shape, bool((times[:, 2] > 2).all())
+        ((5, 3), True)
+        """
+        from icfast.fitting.imputation import impute
+
+        return impute(cast("Fit", self), draws, np.random.default_rng(rng))
+
+    def posterior(
+        self, draws: int = 4000, prior: Mapping[str, Any] | None = None, rng: Any = None
+    ) -> Posterior:
+        """Draw from the exact posterior of `params`.
+
+        Parameters
+        ----------
+        draws : int
+            How many; they are usually close to independent.
+        prior : dict, optional
+            A continuous `scipy.stats` distribution for any of `param_names`. The others keep
+            weak defaults that do not depend on the units of time or covariates.
+        rng : numpy.random.Generator or int, optional
+            The same seed gives the same draws at any number of threads.
+
+        Returns
+        -------
+        Posterior
+
+        Raises
+        ------
+        ValueError
+            With sampling weights, clusters or a step baseline.
+        ConvergenceError
+            If no reliable draws were had.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> from scipy import stats
+        >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
+        >>> result.posterior(prior={"intercept": stats.norm(1, 2)}, rng=1).draws.shape
+        (4000, 1)
+        """
+        from icfast.fitting.posterior import sample
+
+        return sample(cast("Fit", self), draws, prior, np.random.default_rng(rng))

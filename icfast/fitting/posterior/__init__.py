@@ -1,0 +1,10 @@
+"""Draws from a parametric model's exact posterior.
+
+`priors` and `target` define the density. `rejection` samples it with proposals from `mixture`,
+and what that cannot do reliably goes to `nuts`.
+"""
+
+from icfast.fitting.posterior.results import Posterior
+from icfast.fitting.posterior.sampling import check_draws, sample
+
+__all__ = ["Posterior", "check_draws", "sample"]
