@@ -1,6 +1,8 @@
 from . import reference as reference
 from ._kernels import simd as simd
 from .distributions.base import Distribution as Distribution
+from .distributions.flexible import PiecewiseExponential as PiecewiseExponential
+from .distributions.flexible import Spline as Spline
 from .distributions.gamma import Gamma as Gamma
 from .distributions.gamma import GenGamma as GenGamma
 from .distributions.gompertz import Gompertz as Gompertz

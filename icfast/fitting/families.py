@@ -36,6 +36,14 @@ FAMILIES = {
     "gompertz": Family(
         "baselines.shapes.GompertzBaseline", ("ph",), special_cases=("exponential",)
     ),
+    "piecewise": Family(
+        "baselines.flexible.PiecewiseBaseline", ("ph",), special_cases=("exponential",)
+    ),
+    "spline": Family(
+        "baselines.flexible.SplineBaseline",
+        ("ph", "po"),
+        special_cases=("exponential", "weibull", "loglogistic"),
+    ),
 }
 
 

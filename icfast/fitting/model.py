@@ -69,6 +69,10 @@ class Model(ABC):
         """The public parameters' derivatives by theta."""
         return complex_step(self.to_public, theta)
 
+    def floor(self, j: int) -> float:
+        """The least value of the j-th public parameter."""
+        return -np.inf
+
     def baseline_contains(self, other: Model) -> bool:
         """Whether `other`, of this family or a special case of it, has no curve that this lacks."""
         return True

@@ -57,6 +57,10 @@ class ParametricModel(Model):
     def coef_scale(self) -> Floats:
         return self.scaling[1, : self.n_coef] * self.baseline.coef_units[0]
 
+    def floor(self, j: int) -> float:
+        floors = self.baseline.floors * self.n_strata
+        return floors[j - self.n_coef] if 0 <= j - self.n_coef < len(floors) else -np.inf
+
     def baseline_contains(self, other: Model) -> bool:
         return isinstance(other, ParametricModel) and self.baseline.contains(other.baseline)
 

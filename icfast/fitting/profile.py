@@ -12,6 +12,7 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._typing import Floats
 from icfast.fitting.newton import ConvergenceError, maximize
 
+MAX_ESCAPES = 4
 MAX_DOUBLINGS = 20  # a limit more than a million standard errors away counts as infinite
 
 
@@ -35,6 +36,11 @@ def hold_coordinate(
         best = int(not points[0].value >= points[1].value)
         # Where the others have no finite maximum, the value still approaches the supremum.
         ascent = maximize(evaluate_free, starts[best], points[best], tolerance=1e-7)
+        for _ in range(MAX_ESCAPES):
+            if ascent.converged or (escape := _off_saddle(ascent.point)) is None:
+                break
+            again = maximize(evaluate_free, ascent.params + escape, tolerance=1e-7)
+            ascent = again if again.value > ascent.value else ascent
         if ascent.converged:
             solved[held] = ascent.params
         return ascent.value
@@ -42,8 +48,22 @@ def hold_coordinate(
     return greatest
 
 
+def _off_saddle(point: Quadratic) -> Floats | None:
+    """A step along which the likelihood curves upwards. The root of a weight that is 0 has no
+    gradient, so Newton's method alone would leave it there when it should rise."""
+    if not (point.is_finite() and point.information.size):
+        return None
+    values, vectors = np.linalg.eigh(point.information)
+    return vectors[:, 0] * min(0.1, (-values[0]) ** -0.5) if values[0] < 0 else None
+
+
 def likelihood_limits(
-    greatest: Callable[[float], float], estimate: float, se: float, loglik: float, z: float
+    greatest: Callable[[float], float],
+    estimate: float,
+    se: float,
+    loglik: float,
+    z: float,
+    floor: float = -math.inf,
 ) -> tuple[float, float]:
     """Where the root of twice the fall from `loglik` reaches z; infinite if it never does."""
     from scipy.optimize import brentq
@@ -61,8 +81,11 @@ def likelihood_limits(
     def limit(side: float) -> float:
         inside, outside = 0.0, side * 1.1 * z
         for _ in range(MAX_DOUBLINGS):
+            outside = max(outside, (floor - estimate) / se)
             if excess(outside) > 0:
                 return estimate + se * float(brentq(excess, inside, outside, xtol=1e-9 * z))
+            if outside == (floor - estimate) / se:
+                return floor
             inside, outside = outside, 2 * outside
         return side * math.inf
 

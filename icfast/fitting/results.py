@@ -189,7 +189,7 @@ class Fit(Analyses, Predictions):
         z *= math.sqrt(by_theta @ self.working_cov @ by_theta / variance)
         greatest = self.spec.profile(self.cohort, self.estimate, j, self.n_threads)
         return likelihood_limits(
-            greatest, float(self.params[j]), math.sqrt(variance), self.loglik, z
+            greatest, float(self.params[j]), math.sqrt(variance), self.loglik, z, self.spec.floor(j)
         )
 
     def __repr__(self) -> str:

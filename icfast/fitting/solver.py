@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
-from icfast.fitting.newton import Ascent, maximize
+from icfast.fitting.newton import Ascent, P, maximize
 
 WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
 WARM_START_ROWS = 30_000
@@ -57,7 +57,14 @@ class Solver:
         self, kernel: RowModel, starts: Iterable[Floats], *, with_ancillary: bool = True
     ) -> Estimate:
         """The maximum from the first of `starts` that has a finite likelihood; or `Stalled`."""
-        evaluate = self.evaluator(kernel, with_ancillary)
+        ascent = self.ascend(self.evaluator(kernel, with_ancillary), starts)
+        cov = ascent.point.covariance() if ascent.converged else None
+        if cov is None:
+            raise Stalled(ascent.params)
+        return Estimate(ascent.params, cov, ascent.value, self.n_iter)
+
+    def ascend(self, evaluate: Callable[..., P], starts: Iterable[Floats]) -> Ascent[P]:
+        """As `climb`, for an `Evaluator` of any kind of point, and wherever it ends."""
         for attempt, start in enumerate(starts):
             ascent = None if attempt else self._from_warm_start(evaluate, start)
             ascent = ascent or maximize(evaluate, start)
@@ -65,12 +72,9 @@ class Solver:
                 break
         assert ascent is not None
         self.n_iter += ascent.n_iter
-        cov = ascent.point.covariance() if ascent.converged else None
-        if cov is None:
-            raise Stalled(ascent.params)
-        return Estimate(ascent.params, cov, ascent.value, self.n_iter)
+        return ascent
 
-    def _from_warm_start(self, evaluate: Evaluator, start: Floats) -> Ascent[Quadratic] | None:
+    def _from_warm_start(self, evaluate: Callable[..., P], start: Floats) -> Ascent[P] | None:
         if self.n_rows < max(WARM_START_ROWS, 8 * WARM_START_SHARE * len(start)):
             return None
         rough = maximize(

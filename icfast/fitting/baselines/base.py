@@ -49,6 +49,11 @@ class Baseline(ABC):
         """Whether the second input is a shape or scale that covariates may act on."""
         return len(self.param_names) > 1
 
+    @property
+    def floors(self) -> tuple[float, ...]:
+        """The least value of each public parameter."""
+        return (-float("inf"),) * len(self.param_names)
+
     def contains(self, other: Baseline) -> bool:
         """For `other` of this family or a special case of it: false if it has knots this lacks."""
         return True

@@ -1,0 +1,12 @@
+from icfast._kernels.links import Link
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats
+
+class MonotoneSpline(RowModel):
+    def __init__(self, link: Link, knots: Floats, unit: float, roots: bool = False) -> None: ...
+    def basis(self, times: Floats) -> tuple[Floats, Floats]: ...
+
+class PiecewiseHazard(RowModel):
+    def __init__(
+        self, knots: Floats, unit: float = 1.0, roots: bool = False, with_eta: bool = True
+    ) -> None: ...

@@ -1,0 +1,247 @@
+"""The distributions with knots: a monotone spline in log time, and a piecewise-constant hazard."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
+from icfast._kernels.links import Link
+from icfast._typing import Floats, UserData
+from icfast.distributions.base import Distribution
+from icfast.distributions.generic import LARGEST
+from icfast.distributions.links import STANDARD
+from icfast.distributions.parameters import Parameter, brief, require
+from icfast.inputs.numbers import as_floats
+
+MAX_KNOTS = 100  # a row's Hessian grows with the square of their number
+LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
+SMALLEST = np.finfo(float).smallest_subnormal
+
+
+def read_knots(given: UserData) -> Floats:
+    knots = np.array(as_floats(given, "knots"))
+    if knots.ndim != 1 or len(knots) > MAX_KNOTS:
+        raise ValueError(f"knots must be a flat list of at most {MAX_KNOTS} times, as [2, 5].")
+    if not ((knots > 0) & (knots < np.inf)).all() or (knots[1:] <= knots[:-1]).any():
+        raise ValueError(
+            f"knots must be positive, finite and increasing; got {brief(knots)}. Give them as "
+            "times, not logarithms, and leave out 0 and infinity."
+        )
+    knots.flags.writeable = False
+    return knots
+
+
+def spline_kernel(model: str, knots: Sequence[float] | Floats, roots: bool) -> MonotoneSpline:
+    unit = knots[len(knots) // 2]
+    return MonotoneSpline(LINKS[model], np.log(np.divide(knots, unit)), unit, roots)
+
+
+class _WithKnots(Distribution):
+    """Each of the non-negative weights is a parameter of its own, so that rows broadcast."""
+
+    knots: Floats
+
+    def _add_weights(self, given: UserData, name: str, size: int) -> None:
+        weights = as_floats(given, name)
+        if weights.shape[-1:] != (size,):
+            raise ValueError(
+                f"{name} must have {size} values on its last axis for {len(self.knots)} knots; "
+                f"its shape is {weights.shape}."
+            )
+        valid = (weights >= 0) & (weights < np.inf)
+        require(np.asarray(valid.all(axis=-1)), name, "finite and not negative")
+        self._values |= {f"{name}[{j}]": weights[..., j].copy() for j in range(size)}
+        self._batch_shape = self._broadcast(**self._values)
+
+    def _weights(self) -> list[Floats]:
+        return [values for name, values in self._values.items() if name != "intercept"]
+
+    def _stacked(self) -> Floats:
+        return np.stack(np.broadcast_arrays(*self._weights()), axis=-1)
+
+
+class PiecewiseExponential(_WithKnots):
+    """A hazard that is constant between knots. `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    knots : array_like
+        Increasing positive times, shared by all rows. A knot belongs to the piece before it.
+    rates : array_like
+        The hazard in each piece, on the last axis: one more than there are knots. If the last is
+        0, some never have the event. Derivatives are by these.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> icfast.PiecewiseExponential([1, 3], [0.5, 0.0, 2.0]).cumulative_hazard([1, 2, 4])
+    array([0.5, 0.5, 2.5])
+    """
+
+    def __init__(self, knots: UserData, rates: UserData) -> None:
+        super().__init__()
+        self.knots = read_knots(knots)
+        self._add_weights(rates, "rates", len(self.knots) + 1)
+
+    def __repr__(self) -> str:
+        return f"PiecewiseExponential(knots={brief(self.knots)}, rates={brief(self.rates)})"
+
+    @property
+    def rates(self) -> Floats:
+        return self._stacked()
+
+    def _kernel(self) -> PiecewiseHazard:
+        return PiecewiseHazard(self.knots, with_eta=False)
+
+    def _pieces(self) -> list[tuple[float, float, Floats]]:
+        return list(zip([0.0, *self.knots], [*self.knots, np.inf], self._weights(), strict=True))
+
+    def _cumulative_hazard(self, t: Floats) -> Floats:
+        total = np.zeros(self._broadcast(t=t))
+        for left, right, rate in self._pieces():
+            total += _times(rate, np.clip(t, left, right) - left)
+        return total
+
+    def _hazard(self, t: Floats) -> Floats:
+        return np.select([t <= right for _, right, _ in self._pieces()], self._weights())
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        t, before = np.zeros(self._broadcast(hazard=hazard)), 0.0
+        for left, right, rate in self._pieces():
+            t = np.where(hazard > before, np.minimum(left + (hazard - before) / rate, right), t)
+            before = before + rate * (right - left)
+        return t
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        area, before = np.zeros(self._broadcast(t=t)), 0.0
+        for left, right, rate in self._pieces():
+            length = np.clip(t, left, right) - left
+            gain = _times(rate, length)
+            within = np.where(gain < 1e-17, length, -np.expm1(-gain) / rate)
+            area += np.where(within == np.inf, within, np.exp(-before) * within)
+            before = before + gain
+        return area
+
+
+class Spline(_WithKnots):
+    """A log cumulative hazard, or log odds, that is a rising natural cubic spline in log time.
+
+    It is linear in log time beyond the outer knots. `Distribution` lists the methods.
+
+    Parameters
+    ----------
+    knots : array_like
+        Two or more increasing positive times, shared by all rows.
+    intercept : array_like
+        The spline's value at the middle knot, ``knots[len(knots) // 2]``.
+    slopes : array_like
+        On the last axis, one for each span between knots: the B-spline coefficients of the
+        spline's derivative. The first and last are the slopes of the tails. If the first is 0,
+        some have the event at once; if the last is, some never have it.
+    model : {"ph", "po"}
+        Whether the spline is the log cumulative hazard or the log odds of the event.
+
+    Derivatives are by the intercept, then the slopes.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> weibull = icfast.Spline([1, 4, 9], intercept=0, slopes=[2, 2])
+    >>> print(weibull.cumulative_hazard(8).round(10))
+    4.0
+    """
+
+    intercept = Parameter()
+
+    def __init__(
+        self, knots: UserData, intercept: UserData, slopes: UserData, model: str = "ph"
+    ) -> None:
+        super().__init__(intercept=intercept)
+        self.knots, self.model = read_knots(knots), model
+        if model not in tuple(LINKS):
+            raise ValueError(f'model must be "ph" or "po"; got {model!r}.')
+        if len(self.knots) < 2:
+            raise ValueError("knots must hold two or more times, the outer knots included.")
+        self._add_weights(slopes, "slopes", len(self.knots) - 1)
+
+    def __repr__(self) -> str:
+        return (
+            f"Spline(knots={brief(self.knots)}, intercept={brief(self._values['intercept'])}, "
+            f"slopes={brief(self.slopes)}, model={self.model!r})"
+        )
+
+    @property
+    def slopes(self) -> Floats:
+        return self._stacked()
+
+    def _kernel(self) -> MonotoneSpline:
+        return spline_kernel(self.model, self.knots, roots=False)
+
+    def _curve(self, t: Floats) -> tuple[Floats, Floats]:
+        """The spline and its derivative by log time, with their limits at 0 and infinity."""
+        weights, bases = self._weights(), self._kernel().basis(np.ravel(t.clip(SMALLEST, LARGEST)))
+        level, slope = (
+            sum(w * curve.reshape(t.shape) for w, curve in zip(weights, basis, strict=True))
+            for basis in bases
+        )
+        if (at_end := (t == 0) | (t == np.inf)).any():
+            level = np.where(at_end & (slope > 0), np.log(t), level)
+        return self.intercept + level, np.asarray(slope)
+
+    def _cumulative_hazard(self, t: Floats) -> Floats:
+        z = np.where(t == 0, -np.inf, self._curve(t)[0])
+        return np.exp(z) if self.model == "ph" else np.logaddexp(0.0, z)
+
+    def _hazard(self, t: Floats) -> Floats:
+        z, slope = self._curve(t)
+        by_z = z if self.model == "ph" else -np.logaddexp(0.0, -z)
+        hazard = slope * np.exp(by_z - np.log(t))
+        if not (undefined := np.isnan(hazard)).any():
+            return hazard
+        # At 0 or infinity, the hazard is a power of time that starts from the outer knot.
+        knot = np.where(t == 0, self.knots[0], self.knots[-1])
+        limit = slope * np.exp(self._curve(knot)[0]) / knot * t ** (slope - 1)
+        return np.where(undefined, np.where(slope == 0, 0.0, limit), hazard)
+
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        z = STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard)
+        shape, knots = self._broadcast(hazard=hazard), self.knots
+        at_knots = [self._curve(np.asarray(knot)) for knot in knots]
+        (first, first_slope), (last, last_slope) = at_knots[0], at_knots[-1]
+        before = np.where(first_slope > 0, knots[0] * np.exp((z - first) / first_slope), 0.0)
+        t = np.where(z <= first, before, knots[-1] * np.exp((z - last) / last_slope))
+        t = np.broadcast_to(t, shape).copy()
+        for m, middle in enumerate(self._weights()):
+            (start, left), (end, right) = at_knots[m : m + 2]
+            inside = np.broadcast_to((start < z) & (z <= end), shape)
+            length = np.log(knots[m + 1] / knots[m])
+            parts = ((z - start) / length, left, middle, right)
+            share = _invert_cubic(*(np.broadcast_to(part, shape)[inside] for part in parts))
+            t[inside] = knots[m] * np.exp(length * share)
+        return t
+
+
+def _times(rate: Floats, length: Floats) -> Floats:
+    """A rate of 0 adds nothing, even over an infinite length."""
+    return np.where(rate == 0, 0.0, rate * length) if (length == np.inf).any() else rate * length
+
+
+def _invert_cubic(target: Floats, left: Floats, middle: Floats, right: Floats) -> Floats:
+    """Where in [0, 1] the integral of the quadratic with these Bezier ordinates reaches `target`.
+
+    By Newton's method, and by bisection where that would leave the bracket.
+    """
+    square, cube = middle - left, (left - 2 * middle + right) / 3
+    s = np.minimum(3 * target / (left + middle + right), 1.0)
+    low, high = np.zeros_like(s), np.ones_like(s)
+    for _ in range(100):
+        excess = s * (left + s * (square + s * cube)) - target
+        done = abs(excess) <= 1e-15 * (target + s * (left + s * middle))
+        if done.all():
+            break
+        low, high = np.where(excess < 0, s, low), np.where(excess < 0, high, s)
+        newton = s - excess / (left + s * (2 * square + 3 * s * cube))
+        s = np.where(done, s, np.where((low < newton) & (newton < high), newton, (low + high) / 2))
+    return s

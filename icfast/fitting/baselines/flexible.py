@@ -1,0 +1,314 @@
+"""The baselines with knots: sums of rising curves whose weights may not be negative.
+
+The maximum is found over the weights themselves, where a bound is easy to meet exactly. It is
+reported by their square roots. Those range over the whole line, and in them a maximum with a
+weight of 0 is a smooth one, so that everything built on a gradient and a covariance applies.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
+from icfast._kernels.links import Link
+from icfast._kernels.location_scale import Form, LocationScale
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats, UserData
+from icfast.distributions.flexible import (
+    MAX_KNOTS,
+    PiecewiseExponential,
+    Spline,
+    read_knots,
+    spline_kernel,
+)
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.baselines.knots import (
+    Range,
+    Tally,
+    informative_range,
+    outer_knots,
+    quantile_knots,
+    tally_times,
+)
+from icfast.fitting.bounded import BoundedPoint
+from icfast.fitting.model import complex_step
+from icfast.fitting.newton import maximize
+from icfast.fitting.solver import Estimate, Solver, Stalled
+from icfast.inputs.cohort import Cohort
+
+DEFAULT_DF = 3
+DEFAULT_PIECES = 5
+RUNAWAY_COEF = 8.0  # a log ratio, per typical step in a covariate, that no finite maximum has
+
+
+@dataclass(slots=True)
+class FlexibleBaseline(Baseline):
+    knots: tuple[float, ...]
+
+    @classmethod
+    def for_cohort(cls, family: str, model: str, cohort: Cohort, **options: Any) -> Self:
+        n_strata = 1 if cohort.strata is None else int(cohort.strata.max()) + 1
+        extent = informative_range(cohort, n_strata)
+        return cls.for_tally(family, model, tally_times(cohort, extent), extent, **options)
+
+    @classmethod
+    @abstractmethod
+    def for_tally(cls, family: str, model: str, tally: Tally, extent: Range) -> Self:
+        """As `for_cohort`, from summaries that merge across parts of a cohort."""
+
+    @property
+    def takes_ancillary(self) -> bool:
+        return False
+
+    @property
+    def floors(self) -> tuple[float, ...]:
+        return (-math.inf,) + (0.0,) * (len(self.param_names) - 1)
+
+    @abstractmethod
+    def weight_kernel(self) -> RowModel:
+        """The kernel whose inputs are eta and the weights."""
+
+    @abstractmethod
+    def from_roots(self, roots: Any) -> Any:
+        """The intercepts, from eta and the roots of all weights on the last axis."""
+
+    @abstractmethod
+    def _span(self, j: int) -> tuple[float, float]:
+        """The times on which the j-th weight mainly acts."""
+
+    def _climb(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
+        kernel, p = self.weight_kernel(), solver.n_coef
+        is_weight = np.array(
+            [False] * p + ([False] + [True] * (kernel.n_params - 1)) * solver.n_strata
+        )
+        held = ~is_weight & (np.arange(len(is_weight)) >= p) & hold_eta
+        evaluate = partial(BoundedPoint, solver.evaluator(kernel, False), is_weight, held)
+        ascent = solver.ascend(evaluate, starts)
+        point, params = ascent.point, ascent.params
+        zero = point.at_zero(params) if ascent.converged else held
+        cov = point.covariance(zero) if ascent.converged else None
+        if cov is None:
+            raise Stalled(params, hint=self._explain(point, p) if point.is_finite() else "")
+        if (zero | ~is_weight)[p:].reshape(solver.n_strata, -1).all(axis=1).any():
+            raise Stalled(params, falling=True)
+
+        roots, per_weight = params.copy(), np.ones(len(params))
+        roots[is_weight] = np.sqrt(params[is_weight] * ~zero[is_weight])
+        per_weight[is_weight & ~zero] = 0.5 / roots[is_weight & ~zero]
+        cov *= np.outer(per_weight, per_weight)
+        cov[zero, zero] = point.reach(zero)
+
+        def to_working(roots: Any) -> Any:
+            rows = roots.shape[:-1]
+            own = self.from_roots(roots[..., p:].reshape(*rows, solver.n_strata, -1))
+            return np.concatenate([roots[..., :p], own.reshape(*rows, -1)], axis=-1)
+
+        jacobian = complex_step(to_working, roots)
+        return Estimate(to_working(roots), jacobian @ cov @ jacobian.T, ascent.value, solver.n_iter)
+
+    def _explain(self, point: BoundedPoint, p: int) -> str:
+        """Why the climb stalled, if the weights are the cause."""
+        knots = f"The knots are {', '.join(f'{knot:g}' for knot in self.knots)}."
+        if abs(point.params[:p]).max(initial=0.0) > RUNAWAY_COEF:
+            return (
+                "The likelihood has no finite maximum: the covariates all but sort the subjects "
+                "by event time, so a coefficient and the baseline's steepness grow without limit "
+                f"together. {knots} Use fewer knots or covariates, or family='weibull'."
+            )
+        worth = abs(point.expansion.information.diagonal()) * point.params**2
+        growing = (point.expansion.gradient > 0) & (worth < 1e-6)
+        flat, growing = (
+            x[p:].reshape(-1, self.weight_kernel().n_params)[:, 1:]
+            for x in (point.undetermined(), growing)
+        )
+        if infinite := (flat & growing).any():
+            flat = flat & growing
+        spans = ["({:g}, {:g}]".format(*self._span(j)) for j in np.flatnonzero(flat.any(axis=0))]
+        if not spans:
+            return ""
+        where = ", ".join(spans) + (" in some stratum" if len(flat) > 1 else "")
+        cause = (
+            f"The likelihood has no finite maximum: nobody is known to stay event-free in {where}, "
+            "so the hazard there grows without limit."
+            if infinite
+            else f"The data do not determine the hazard in {where}: too few different visit "
+            "times fall there."
+        )
+        return (
+            f"{cause} {knots} Use fewer, and place them at visit times between the first event "
+            "and the last event-free visit."
+        )
+
+
+@dataclass(slots=True)
+class SplineBaseline(FlexibleBaseline):
+    """The inputs are the intercept of `Spline` and the square roots of its slopes."""
+
+    options = ("df", "knots")
+
+    @classmethod
+    def for_tally(
+        cls,
+        family: str,
+        model: str,
+        tally: Tally,
+        extent: Range,
+        df: int | None = None,
+        knots: UserData = None,
+    ) -> Self:
+        first, last = outer_knots(tally, extent)
+        if knots is not None:
+            if df is not None:
+                raise ValueError(
+                    "Give df or knots, not both: df is the inner knots' number plus 1."
+                )
+            inner = read_knots(knots).tolist()
+            before = [first] if first < min(inner, default=math.inf) else []
+            after = [last] if last > max(inner, default=0.0) else []
+            return cls(family, model, (*before, *inner, *after))
+        wanted = DEFAULT_DF if df is None else df
+        if isinstance(df, bool) or not isinstance(wanted, Integral) or not 0 < wanted < MAX_KNOTS:
+            raise ValueError(f"df must be a whole number from 1 to {MAX_KNOTS - 1}; got {df!r}.")
+        extent = extent._replace(last=np.minimum(extent.last, last))
+        inner = quantile_knots(tally, extent, wanted - 1, after=first)
+        if df is not None and len(inner) < df - 1 and tally.weight.any():
+            raise ValueError(
+                f"df={df} needs {df + 1} different visit or event times between the first event "
+                "and the last event-free visit (with strata, of every stratum). These data "
+                f"support df={len(inner) + 1} at most: use that, or leave df out."
+            )
+        return cls(family, model, (first, *inner, last))
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return ("intercept", *(f"root_slope_{j}" for j in range(1, len(self.knots))))
+
+    def contains(self, other: Baseline) -> bool:
+        if isinstance(other, SplineBaseline):
+            nested = len(other.knots) == 2 or set(other.knots) <= set(self.knots)
+            return nested and other.model == self.model
+        return (other.family == "loglogistic") == (self.model == "po")
+
+    def kernel(self) -> MonotoneSpline:
+        return spline_kernel(self.model, self.knots, roots=True)
+
+    def weight_kernel(self) -> MonotoneSpline:
+        return spline_kernel(self.model, self.knots, roots=False)
+
+    def estimate(self, solver: Solver) -> Estimate:
+        """Starts from ever flatter curves, for when an outlier makes the first impossible."""
+        n_slopes, span = len(self.knots) - 1, math.log(self.knots[-1] / self.knots[0])
+        level = 0.5 if n_slopes == 1 else -0.3  # at the last knot, or at a middle one
+        starts = (
+            np.array([0.0] * solver.n_coef + [level, *[slope] * n_slopes] * solver.n_strata)
+            for slope in self._start_slope(span) * 32.0 ** -np.arange(12)
+        )
+        return self._climb(solver, starts, hold_eta=False)
+
+    def _start_slope(self, span: float) -> float:
+        inner = self.knots[1:-1]
+        return 1 / math.log(inner[-1] / inner[0]) if len(inner) > 1 else 4 / span
+
+    def distribution(self, inputs: Floats) -> Spline:
+        return Spline(self.knots, inputs[0], np.moveaxis(inputs[1:] ** 2, 0, -1), self.model)
+
+    def unstandardised(self) -> Self:
+        return self
+
+    def to_public(self, intercepts: Any) -> Any:
+        return intercepts
+
+    def measured_in(self, origin: float, unit: float) -> Self:
+        return self
+
+    def from_roots(self, roots: Any) -> Any:
+        return roots
+
+    def _span(self, j: int) -> tuple[float, float]:
+        return self.knots[j], self.knots[j + 1]
+
+
+@dataclass(slots=True)
+class PiecewiseBaseline(FlexibleBaseline):
+    """The hazard in a piece is exp(intercept) root^2 / unit, and the roots have a mean of 1.
+
+    The inputs are the intercept and all roots but the first. No piece is the reference, as any
+    may have a hazard of 0.
+    """
+
+    unit: float = 1.0
+
+    options = ("knots",)
+
+    @classmethod
+    def for_tally(
+        cls, family: str, model: str, tally: Tally, extent: Range, knots: UserData = None
+    ) -> Self:
+        chosen = (
+            quantile_knots(tally, extent, DEFAULT_PIECES - 1)
+            if knots is None
+            else read_knots(knots).tolist()
+        )
+        return cls(family, model, tuple(chosen), outer_knots(tally, extent)[1])
+
+    @property
+    def param_names(self) -> tuple[str, ...]:
+        return ("intercept", *(f"root_hazard_{j + 2}" for j in range(len(self.knots))))
+
+    def contains(self, other: Baseline) -> bool:
+        return not isinstance(other, PiecewiseBaseline) or set(other.knots) <= set(self.knots)
+
+    def kernel(self) -> PiecewiseHazard:
+        return PiecewiseHazard(np.array(self.knots), self.unit, roots=True)
+
+    def weight_kernel(self) -> PiecewiseHazard:
+        return PiecewiseHazard(np.array(self.knots), self.unit)
+
+    def estimate(self, solver: Solver) -> Estimate:
+        """From the exponential fit, whose intercepts are then held while the weights move."""
+        p, exponential = (
+            solver.n_coef,
+            LocationScale(Link.EXTREME, Form.LINEAR, True, self.unit, 0, False),
+        )
+        flat = np.zeros(p + solver.n_strata)
+        rough = maximize(solver.evaluator(exponential, False), flat, max_iter=50, tolerance=0.1)
+        theta = rough.params if rough.converged else flat
+        own = np.ones((solver.n_strata, len(self.knots) + 2))
+        own[:, 0] = theta[p:]
+        return self._climb(solver, [np.append(theta[:p], own)], hold_eta=True)
+
+    def distribution(self, inputs: Floats) -> PiecewiseExponential:
+        intercepts = np.moveaxis(inputs, 0, -1)
+        rates = np.exp(intercepts[..., :1]) / self.unit * _all_roots(intercepts) ** 2
+        return PiecewiseExponential(self.knots, rates)
+
+    def unstandardised(self) -> Self:
+        return replace(self, unit=1.0)
+
+    def to_public(self, intercepts: Any) -> Any:
+        public = intercepts.copy()
+        public[..., 0] -= math.log(self.unit)
+        return public
+
+    def from_roots(self, roots: Any) -> Any:
+        mean = roots[..., 1:].mean(axis=-1, keepdims=True)
+        return np.concatenate([roots[..., :1] + 2 * np.log(mean), roots[..., 2:] / mean], axis=-1)
+
+    def _span(self, j: int) -> tuple[float, float]:
+        edges = (0.0, *self.knots, math.inf)
+        return edges[j], edges[j + 1]
+
+
+def _all_roots(intercepts: Floats) -> Floats:
+    """A first root that is only the rounding error of the others' sum is 0."""
+    later, size = intercepts[..., 1:], intercepts.shape[-1]
+    first = size - later.sum(axis=-1, keepdims=True)
+    return np.concatenate([first * (abs(first) > 1e-14 * size), later], axis=-1)

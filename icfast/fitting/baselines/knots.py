@@ -1,0 +1,93 @@
+"""Default knots: quantiles of the event rows' bounds, placed on times that the data hold.
+
+The rule needs two summaries of the rows, each of which merges across parts of a cohort:
+`informative_range` by (min, max), and then `tally_times` by (sum, max).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from icfast._typing import Floats
+from icfast.inputs.cohort import Cohort
+
+N_BINS = 4093  # a prime, so that the times of a regular schedule do not fall on the bins' edges
+
+
+class Range(NamedTuple):
+    """By stratum. Outside it the best curve is 0 or 1, so a knot there has no finite estimate."""
+
+    first: Floats  # the earliest time by which someone has had the event
+    last: Floats  # the latest time at which someone has not
+
+    @property
+    def pooled(self) -> tuple[float, float]:
+        return float(self.first.min()), float(self.last.max())
+
+
+class Tally(NamedTuple):
+    """The event rows' bounds within the pooled range, in equal bins of log time."""
+
+    weight: Floats
+    time: Floats  # the latest in each bin
+
+
+def informative_range(cohort: Cohort, n_strata: int) -> Range:
+    lower, upper, weights = cohort.lower, cohort.upper, cohort.weights
+    if cohort.entry is not None:
+        lower = np.where(lower > cohort.entry, lower, 0.0)
+    if cohort.cutoff is not None:
+        upper = np.where(upper < cohort.cutoff, upper, np.inf)
+    if weights is not None:
+        lower, upper = np.where(weights > 0, lower, 0.0), np.where(weights > 0, upper, np.inf)
+    if cohort.strata is None:
+        return Range(np.array([upper.min(initial=np.inf)]), np.array([lower.max(initial=0.0)]))
+    first, last = np.full(n_strata, np.inf), np.zeros(n_strata)
+    np.minimum.at(first, cohort.strata, upper)
+    np.maximum.at(last, cohort.strata, lower)
+    return Range(first, last)
+
+
+def tally_times(cohort: Cohort, extent: Range) -> Tally:
+    """Each event has a weight of 1, shared between its bounds if both are real."""
+    tally, (first, last) = Tally(np.zeros(N_BINS), np.zeros(N_BINS)), extent.pooled
+    if first > last:
+        return tally
+    share = (cohort.upper < np.inf) * (1.0 - 0.5 * (cohort.lower > 0))
+    if cohort.weights is not None:
+        share *= cohort.weights
+    per_bin = N_BINS / (math.log(last) - math.log(first) or 1.0)
+    for bound in (cohort.lower, cohort.upper):
+        (rows,) = ((share > 0) & (bound >= first) & (bound <= last)).nonzero()
+        times = bound[rows]
+        bins = ((np.log(times) - math.log(first)) * per_bin).astype(np.intp).clip(0, N_BINS - 1)
+        np.add.at(tally.weight, bins, share[rows])
+        np.maximum.at(tally.time, bins, times)
+    return tally
+
+
+def quantile_knots(tally: Tally, extent: Range, number: int, after: float = 0.0) -> list[float]:
+    """Up to `number` distinct times later than `after`, in the range of every stratum."""
+    times = tally.time
+    usable = (times > after) & (times >= extent.first.max()) & (times < extent.last.min())
+    times, number = times[usable], min(number, int(usable.sum()))
+    cumulative, order = tally.weight.cumsum(), np.arange(number)
+    # Shrunk a little, so that rounding does not decide a tie.
+    targets = (order + 1) / (number + 1) * cumulative[-1] * (1 - 1e-9)
+    at = np.searchsorted(cumulative[usable], targets)
+    # Quantiles that share a time move to its neighbours.
+    at = np.minimum(np.maximum.accumulate(at - order), len(times) - number) + order
+    return times[at].tolist()
+
+
+def outer_knots(tally: Tally, extent: Range) -> tuple[float, float]:
+    """The first and last times that bound an event; any two, if the data have too few."""
+    first, last = extent.pooled
+    latest = float(tally.time.max())
+    if first < last:
+        return first, latest if latest > first else last
+    only = first if first < math.inf else last or 1.0
+    return only / 2, only
