@@ -18,6 +18,7 @@ from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
 from .fitting.posterior import Posterior as Posterior
 from .fitting.results import Fit as Fit
+from .fitting.saving.files import load as load
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule
 

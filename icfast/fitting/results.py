@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -56,6 +57,7 @@ class Fit(Analyses, Predictions):
     n_dropped: int
     rows: Cohort | None
     n_threads: int | None = None
+    known_kinds: dict[str, float] | None = None  # stands in for the rows in a summary
 
     @classmethod
     def of_cohort(
@@ -72,8 +74,16 @@ class Fit(Analyses, Predictions):
     def cohort(self) -> Cohort:
         """The fitted rows, for the methods that need them."""
         if self.rows is None:
-            raise ValueError("This needs the fitted rows, which this fit does not hold.")
+            raise ValueError(
+                "This needs the fitted rows, which a loaded or Dask fit does not hold. Give them "
+                "again: fit = fit.with_rows(lower, upper, data=frame)."
+            )
         return self.rows
+
+    @property
+    def kind_counts(self) -> dict[str, float]:
+        """The number of subjects with each kind of censoring."""
+        return self.known_kinds or self.cohort.kind_counts()
 
     @property
     def working_cov(self) -> Floats:
@@ -191,6 +201,45 @@ class Fit(Analyses, Predictions):
         return likelihood_limits(
             greatest, float(self.params[j]), math.sqrt(variance), self.loglik, z, self.spec.floor(j)
         )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, without its rows, as JSON that `icfast.load` reads; see there.
+
+        Raises
+        ------
+        ValueError
+            If the formula uses more than columns, arithmetic and known transforms.
+        """
+        from icfast.fitting.saving.files import save
+
+        save(self, path)
+
+    def with_rows(
+        self, lower: UserData, upper: UserData, X: UserData = None, **arguments: UserData
+    ) -> Fit:
+        """Return a copy of a loaded or Dask fit that holds its rows, for methods that need them.
+
+        Parameters
+        ----------
+        lower, upper, X, **arguments
+            The data as given to `icfast.fit`, in any order of rows. Covariates, an offset and
+            strata that were fitted by name are found in `data`.
+
+        Raises
+        ------
+        ValueError
+            If these are not the rows that were fitted.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
+        >>> result.with_rows([2, 1, 0], [None, 3, 2]).n_obs
+        3
+        """
+        from icfast.fitting.saving.rows import attach_rows
+
+        return attach_rows(self, lower, upper, X, arguments)
 
     def __repr__(self) -> str:
         return summary.text(self)

@@ -67,10 +67,8 @@ def html(fit: Fit) -> str:
 
 
 def _heading(fit: Fit) -> list[str]:
-    subjects = f"{fit.n_obs:,.0f} subjects"
-    if fit.rows is not None:
-        kinds = fit.rows.kind_counts().items()
-        subjects += ": " + ", ".join(f"{count:,.0f} {kind}" for kind, count in kinds if count)
+    kinds = ", ".join(f"{count:,.0f} {kind}" for kind, count in fit.kind_counts.items() if count)
+    subjects = f"{fit.n_obs:,.0f} subjects: {kinds}"
     criteria = f", AIC {fit.aic:,.2f}, BIC {fit.bic:,.2f}" if fit.spec.has_density else ""
     model = "shift in time" if fit.spec.ratio_name == "time_shift" else MODEL_NAMES[fit.model]
     lines = [f"{fit.family} regression, {model}", subjects]
