@@ -84,3 +84,18 @@ cdef inline void add_products(
                 for b in range(3):
                     if j + a < n_left and k + b < n_right and (k + b <= j + a or not lower_only):
                         out[(j + a) * out_stride + k + b] += across_lanes(sums[a][b])
+
+
+cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
+    """With one running sum a lane, so that it vectorises."""
+    cdef double[8] sums = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef double total = 0.0
+    cdef Py_ssize_t i, lane
+    for i in range(n // 8):
+        for lane in range(8):
+            sums[lane] += x[8 * i + lane] * y[8 * i + lane]
+    for i in range(n - n % 8, n):
+        total += x[i] * y[i]
+    for lane in range(8):
+        total += sums[lane]
+    return total

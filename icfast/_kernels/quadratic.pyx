@@ -10,6 +10,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, isfinite, sqrt
 
 from icfast._kernels.arrays cimport doubles, new_matrix, new_vector
+from icfast._kernels.gram cimport dot
 
 cnp.import_array()
 
@@ -111,21 +112,6 @@ cdef bint all_finite(cnp.ndarray array) except -1:
         if not isfinite(values[i]):
             return False
     return True
-
-
-cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    """With one running sum a lane, so that it vectorises."""
-    cdef double[8] sums = [0, 0, 0, 0, 0, 0, 0, 0]
-    cdef double total = 0.0
-    cdef Py_ssize_t i, lane
-    for i in range(n // 8):
-        for lane in range(8):
-            sums[lane] += x[8 * i + lane] * y[8 * i + lane]
-    for i in range(n - n % 8, n):
-        total += x[i] * y[i]
-    for lane in range(8):
-        total += sums[lane]
-    return total
 
 
 cdef bint cholesky(const double* A, Py_ssize_t size, double damping, double* L) noexcept nogil:

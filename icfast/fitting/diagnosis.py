@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats, Indices, Mask
 from icfast.fitting.model import Model
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.separation import Separation, find_separation
@@ -44,13 +44,18 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
     )
 
 
-def informative_rows(cohort: Cohort) -> Cohort:
-    """The rows that have weight and say more than their truncation window does."""
+def is_informative(cohort: Cohort) -> Mask:
+    """Which rows have weight and say more than their truncation window does."""
     entry, cutoff = cohort.window()
     useful = cohort.lower > (cohort.origin if entry is None else entry)
     useful |= cohort.upper < (np.inf if cutoff is None else cutoff)
     if cohort.weights is not None:
         useful &= cohort.weights > 0
+    return useful
+
+
+def informative_rows(cohort: Cohort) -> Cohort:
+    useful = is_informative(cohort)
     return cohort if useful.all() else cohort.take(np.flatnonzero(useful))
 
 

@@ -1,0 +1,218 @@
+# icfast: vectorised
+"""The rows of a step-baseline model: log(G(h[upper] + x'b) - G(h[lower] + x'b)), given entry.
+
+Bounds are nodes, and h is the baseline's height at each. A row's weighted terms are the log
+probability; its gradient by the height at `lower` and at `upper`; the information that ties each
+to the ground; that of the edge between them; and, with entry, the gradient and ground there.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.stdlib cimport free
+
+from icfast._kernels.gram cimport add_products, column_sum
+from icfast._kernels.links cimport Link, LinkTile, link_terms
+from icfast._kernels.row_model cimport TILE
+from icfast._kernels.scratch cimport allocate
+from icfast._kernels.vecmath cimport at_least, at_most
+
+cpdef enum Term:
+    LOGP
+    AT_LOWER
+    AT_UPPER
+    GROUND_LOWER
+    GROUND_UPPER
+    EDGE
+    AT_ENTRY
+    GROUND_ENTRY
+
+ctypedef fused real:
+    float
+    double
+
+
+cdef class StepRows:
+    cdef Link link
+    cdef const Py_ssize_t[::1] lower, upper, entry
+    cdef const double[::1] offset
+    cdef void* block
+    cdef double* X  # standardised, in tiles of p columns
+    cdef readonly Py_ssize_t n, p, n_terms
+
+    def __init__(self, Link link, lower, upper, entry, offset, Py_ssize_t p):
+        self.link, self.n, self.p = link, len(lower), p
+        self.lower, self.upper, self.entry, self.offset = lower, upper, entry, offset
+        self.n_terms = EDGE + 1 if entry is None else GROUND_ENTRY + 1
+        self.X = allocate((self.n // TILE + 1) * TILE * p, &self.block)
+
+    def __dealloc__(self):
+        free(self.block)
+
+    def set_column(
+        self, Py_ssize_t j, const real[:] values, const Py_ssize_t[::1] rows, double centre,
+        double per_scale,
+    ):
+        cdef Py_ssize_t i, tile, count
+        cdef double* column
+        with nogil:
+            for tile in range(self.n // TILE + 1):
+                column, count = self.X + (tile * self.p + j) * TILE, min(TILE, self.n - tile * TILE)
+                for i in range(count):
+                    column[i] = (values[rows[tile * TILE + i]] - centre) * per_scale
+                for i in range(count, TILE):
+                    column[i] = 0.0
+
+    def evaluate(
+        self, const double[::1] heights, const double[::1] coef, const double[::1] weights,
+        double[:, ::1] terms, Py_ssize_t start, Py_ssize_t stop,
+    ):
+        """Fill `terms` from `start`, a multiple of the tile; return the coefficients' sums, as
+        `Quadratic.unpack` takes them."""
+        cdef Py_ssize_t i, j, tile, at, count, p = self.p
+        cdef double[:, ::1] sums = np.zeros((p + 1, p + 2))
+        cdef void* block
+        cdef double* shift = allocate((p + 5) * TILE, &block)
+        cdef double* totals = shift + TILE  # the value, its size, the slope and the curvature
+        cdef double* weighted = shift + 5 * TILE
+        cdef const double* X
+        with nogil:
+            for tile in range(start // TILE, (stop + TILE - 1) // TILE):
+                at, X = tile * TILE, self.X + tile * p * TILE
+                count = min(TILE, stop - at)
+                for i in range(5 * TILE if count < TILE else TILE):
+                    shift[i] = 0.0
+                if self.offset is not None:
+                    for i in range(count):
+                        shift[i] = self.offset[at + i]
+                for j in range(p):
+                    add_multiple(shift, X + j * TILE, coef[j])
+                self.tile_terms(&heights[0], shift, &weights[at], &terms[0, at], at, count, totals)
+                sums[p, p] += column_sum(totals, TILE)
+                sums[p, p + 1] += column_sum(totals + TILE, TILE)
+                for j in range(p):
+                    for i in range(TILE):
+                        weighted[j * TILE + i] = X[j * TILE + i] * totals[3 * TILE + i]
+                add_products(weighted, p, X, p, TILE, True, &sums[0, 0], p + 2)
+                add_products(X, p, totals + 2 * TILE, 1, TILE, False, &sums[p, 0], 1)
+        free(block)
+        return np.asarray(sums)
+
+    cdef void tile_terms(
+        self, const double* heights, const double* shift, const double* weights, double* terms,
+        Py_ssize_t at, Py_ssize_t count, double* totals,
+    ) noexcept nogil:
+        cdef LinkTile t
+        cdef Py_ssize_t i, n = self.n
+        cdef const Py_ssize_t* lower = &self.lower[at]
+        cdef const Py_ssize_t* upper = &self.upper[at]
+        cdef double below, above, per_width
+        for i in range(count):
+            below, above = heights[lower[i]], heights[upper[i]]
+            t.a[i], t.b[i], t.w[i] = below + shift[i], above + shift[i], above - below
+        link_terms(self.link, &t, count, True)
+        for i in range(count):  # in place, as the compiler cannot tell the outputs apart
+            per_width = 1.0 / t.w[i]
+            t.logp[i] = t.logp[i] if t.w[i] > 0.0 else -INFINITY
+            t.a[i] = at_most(t.slope[i], 0.0) - t.stretch[i] * per_width
+            t.b[i] = at_least(t.slope[i], 0.0) + t.stretch[i] * per_width
+            t.cross[i] *= per_width * per_width
+        weigh(terms + LOGP * n, t.logp, weights, 1.0, count)
+        weigh(terms + AT_LOWER * n, t.a, weights, 1.0, count)
+        weigh(terms + AT_UPPER * n, t.b, weights, 1.0, count)
+        weigh(terms + GROUND_LOWER * n, t.curve_lower, weights, -1.0, count)
+        weigh(terms + GROUND_UPPER * n, t.curve_upper, weights, -1.0, count)
+        weigh(terms + EDGE * n, t.cross, weights, 1.0, count)
+        for i in range(count):
+            totals[i] = weights[i] * t.logp[i]
+            totals[TILE + i] = weights[i] * (1.0 + fabs(t.logp[i]))
+            totals[2 * TILE + i] = weights[i] * t.slope[i]
+            totals[3 * TILE + i] = weights[i] * (t.curve_lower[i] + t.curve_upper[i])
+        if self.entry is None:
+            return
+        for i in range(count):
+            t.a[i], t.b[i], t.w[i] = heights[self.entry[at + i]] + shift[i], INFINITY, INFINITY
+        link_terms(self.link, &t, count, True)
+        weigh(terms + AT_ENTRY * n, t.slope, weights, -1.0, count)
+        weigh(terms + GROUND_ENTRY * n, t.curve_lower, weights, 1.0, count)
+        for i in range(count):
+            terms[i] = totals[i] = totals[i] - weights[i] * t.logp[i]
+            totals[TILE + i] += weights[i] * fabs(t.logp[i])
+            totals[2 * TILE + i] -= weights[i] * t.slope[i]
+            totals[3 * TILE + i] -= weights[i] * t.curve_lower[i]
+
+    def node_gradient(self, const double[:, ::1] terms, Py_ssize_t n_nodes):
+        cdef double[::1] gradient = np.zeros(n_nodes)
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(self.n):
+                gradient[self.lower[i]] += terms[<int>AT_LOWER, i]
+                gradient[self.upper[i]] += terms[<int>AT_UPPER, i]
+            if self.entry is not None:
+                for i in range(self.n):
+                    gradient[self.entry[i]] += terms[<int>AT_ENTRY, i]
+        return np.asarray(gradient)
+
+    def node_information(
+        self, const double[:, ::1] terms, const Py_ssize_t[::1] label, Py_ssize_t start,
+        Py_ssize_t stop,
+    ):
+        """For each label: its information shared with each coefficient, its tie to the ground,
+        and the sum of the sizes of that tie's terms."""
+        cdef Py_ssize_t i, p = self.p, below
+        cdef double[:, ::1] sums = np.zeros((label[label.shape[0] - 1] + 1, p + 2))
+        cdef const double* x
+        cdef double* above
+        with nogil:
+            for i in range(start, stop):
+                x = self.X + (i // TILE) * p * TILE + i % TILE
+                below, above = label[self.lower[i]], &sums[label[self.upper[i]], 0]
+                add_row(&sums[below, 0], x, p, terms[<int>GROUND_LOWER, i])
+                add_row(above, x, p, terms[<int>GROUND_UPPER, i])
+                if self.entry is not None:
+                    add_row(&sums[label[self.entry[i]], 0], x, p, terms[<int>GROUND_ENTRY, i])
+                    above[p] += terms[<int>EDGE, i] if below == 0 else 0.0
+        return np.asarray(sums)
+
+    def residual_scores(
+        self, const double[:, ::1] terms, const Py_ssize_t[::1] label,
+        const double[:, ::1] by_node, double[:, ::1] out, Py_ssize_t start, Py_ssize_t stop,
+    ):
+        """Each row's score for each coefficient, less its score for moving the nodes `by_node`."""
+        cdef Py_ssize_t i, j, p = self.p, below, above, entry = 0
+        cdef const double* x
+        cdef double at_lower, at_upper, at_entry = 0.0
+        with nogil:
+            for i in range(start, stop):
+                x = self.X + (i // TILE) * p * TILE + i % TILE
+                below, above = label[self.lower[i]], label[self.upper[i]]
+                at_lower, at_upper = terms[<int>AT_LOWER, i], terms[<int>AT_UPPER, i]
+                if self.entry is not None:
+                    entry, at_entry = label[self.entry[i]], terms[<int>AT_ENTRY, i]
+                for j in range(p):
+                    out[i, j] = (
+                        (at_lower + at_upper + at_entry) * x[j * TILE] - at_entry * by_node[entry, j]
+                        - (at_lower * by_node[below, j] + at_upper * by_node[above, j])
+                    )
+
+
+cdef inline void add_multiple(double* total, const double* column, double factor) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(TILE):
+        total[i] += factor * column[i]
+
+
+cdef inline void weigh(
+    double* out, const double* values, const double* weights, double sign, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = sign * weights[i] * values[i]
+
+
+cdef inline void add_row(double* sums, const double* x, Py_ssize_t p, double ground) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(p):
+        sums[j] += ground * x[j * TILE]
+    sums[p] += ground
+    sums[p + 1] += fabs(ground)

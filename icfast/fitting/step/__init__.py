@@ -1,0 +1,1 @@
+"""Step baselines: the NPMLE, log-rank tests and semiparametric regression."""
