@@ -18,6 +18,10 @@ from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
 from .fitting.posterior import Posterior as Posterior
 from .fitting.results import Fit as Fit
+from .fitting.step.curve import SurvivalCurve as SurvivalCurve
+from .fitting.step.curve import npmle as npmle
+from .fitting.step.logrank import LogRank as LogRank
+from .fitting.step.logrank import logrank as logrank
 from .fitting.saving.files import load as load
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule

@@ -119,6 +119,8 @@ def fit(
         n_threads=n_threads,
     )
     refuse_single_cluster(cohort)
+    if family == "semiparametric":
+        return source.for_cohort(model, cohort, encoding).fit(cohort, n_threads)
     baseline = source.for_cohort(family, model, cohort, **options)
     return fit_parametric(ParametricModel.for_cohort(baseline, cohort, encoding), cohort, n_threads)
 

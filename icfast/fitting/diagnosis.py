@@ -23,13 +23,11 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
     cohort = informative_rows(cohort)
     labels = model.encoding.strata_labels
     for s, rows in enumerate(cohort.rows_by_stratum(model.n_strata)):
-        if cause := _degenerate_times(cohort, rows, has_scale):
+        if cause := degenerate_times(cohort, rows, has_scale):
             where = "" if labels is None else f"in stratum {labels[s]!r}, "
             return ConvergenceError(NO_MAXIMUM + where + cause)
-    if error := collinearity(model, cohort):
+    if error := blame_covariates(model, cohort, has_scale):
         return error
-    if separation := find_separation(model, cohort, has_scale):
-        return ConvergenceError(NO_MAXIMUM + _describe(separation, cohort))
     if stalled.falling:
         return ConvergenceError(
             NO_MAXIMUM + "in these current-status data the share with the event shows no upward "
@@ -42,6 +40,14 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
         "parameter grows without limit. With truncation, strata or ancillary covariates, the "
         "data may not determine each baseline. Use a simpler family or fewer terms."
     )
+
+
+def blame_covariates(model: Model, cohort: Cohort, has_scale: bool) -> Exception | None:
+    """The error for columns that are collinear or separate the informative rows, if any do."""
+    if error := collinearity(model, cohort):
+        return error
+    separation = find_separation(model, cohort, has_scale)
+    return separation and ConvergenceError(NO_MAXIMUM + _describe(separation, cohort))
 
 
 def is_informative(cohort: Cohort) -> Mask:
@@ -104,7 +110,7 @@ def _dependent_column(X: Floats, strata: list[Indices]) -> tuple[int, Indices] |
     return j, np.flatnonzero(abs(cho_solve((factor[:j, :j], True), gram[:j, j])) > 1e-6)
 
 
-def _degenerate_times(cohort: Cohort, rows: Indices, has_scale: bool) -> str | None:
+def degenerate_times(cohort: Cohort, rows: Indices, has_scale: bool) -> str | None:
     lower, upper = cohort.lower[rows], cohort.upper[rows]
     if (upper == np.inf).all():
         return (

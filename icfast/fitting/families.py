@@ -44,6 +44,7 @@ FAMILIES = {
         ("ph", "po"),
         special_cases=("exponential", "weibull", "loglogistic"),
     ),
+    "semiparametric": Family("step.model.StepModel", ("ph", "po"), positive=None),
 }
 
 

@@ -43,7 +43,7 @@ class StepLikelihood:
         merge: bool = False,
     ) -> None:
         self.support, self.link, self.n_threads = support, LINKS[kind], n_threads
-        self.n_nodes, self.n_coef = len(support.starts), scaling.shape[1]
+        self.n_nodes, self.n_coef = len(support.starts), cohort.X.shape[1]
         self.lower, self.upper, self.entry = support.lower, support.upper, support.entry
         self.first_is_free = self.entry is None
         rows, weights = support.rows, cohort.weights
@@ -118,7 +118,7 @@ class StepPoint:
             corner = self.of_coef.information.copy()
             diagonal = corner.ravel()[:: len(corner) + 1]
             diagonal += damping * (abs(diagonal) + damping * system.size.sum())
-            inverse = _inverse(corner, self.held)
+            inverse = invert(corner, self.held)
             if inverse is None:
                 continue
             matrix = system.matrix(corner, damping)
@@ -185,7 +185,7 @@ def _add(parts: list[Floats]) -> Floats:
         return sum(parts[1:], parts[0])
 
 
-def _inverse(matrix: Floats, held: int | None) -> Floats | None:
+def invert(matrix: Floats, held: int | None = None) -> Floats | None:
     """The inverse without row and column `held`, which are left 0; None unless positive."""
     if held is not None:
         matrix = matrix.copy()

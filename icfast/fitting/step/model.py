@@ -1,0 +1,178 @@
+"""Regression with an unspecified baseline: ``family="semiparametric"``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from icfast._kernels import turnbull
+from icfast._kernels.spread import covariate_scaling
+from icfast._typing import Floats, Indices
+from icfast.distributions.links import STANDARD
+from icfast.distributions.step import StepDistribution, Steps
+from icfast.fitting.model import Model
+from icfast.fitting.newton import Ascent, ConvergenceError, maximize
+from icfast.fitting.results import Fit
+from icfast.fitting.solver import Estimate, Stalled
+from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint
+from icfast.fitting.step.scores import RowTerms
+from icfast.fitting.step.start import starting_params
+from icfast.fitting.step.support import find_support
+from icfast.fitting.step.variance import covariances
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.encoding import Encoding, NewRows
+
+
+@dataclass(slots=True)
+class StepModel(Model):
+    """The parameters are the coefficients alone; the fitted baseline is held here."""
+
+    intervals: Floats = field(init=False)  # (k, 2): those with mass, by stratum and then time
+    heights: Floats = field(init=False)  # on the link's scale, after each interval
+    strata: Indices = field(init=False)  # of each interval
+    nodes: Indices = field(init=False)  # with `jumps`, the likelihood's own form of the baseline
+    jumps: Floats = field(init=False)
+    collapse: float | None = None  # the last time at which a curve falls to 0 before some entry
+
+    has_density: ClassVar[bool] = False
+    options: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def for_cohort(cls, kind: str, cohort: Cohort, encoding: Encoding) -> Self:
+        if cohort.cutoff is not None:
+            raise ValueError(
+                "With a cutoff, the share of events after it is unknown to a step baseline, and "
+                "the coefficients depend on that share. Use a parametric family, such as 'weibull'."
+            )
+        if cohort.ancillary is not None:
+            raise ValueError(
+                "ancillary covariates act on a shape or scale, and a step baseline has neither. "
+                "Use strata, or a family such as 'weibull'."
+            )
+        scaling = covariate_scaling(cohort.X, None)
+        return cls("semiparametric", kind, cohort.positive, encoding, scaling)
+
+    def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
+        likelihood = self._likelihood(cohort, n_threads, merge=True)
+        try:
+            ascent = self.climb(likelihood)
+            cov, robust_cov = np.empty((0, 0)), None
+            if self.n_coef:
+                cov, robust_cov = covariances(ascent.point, cohort)
+        except Stalled as stalled:
+            from icfast.fitting.step.diagnosis import explain
+
+            raise explain(stalled, self, cohort, likelihood.support) from None
+        self._keep_baseline(likelihood, ascent.params)
+        theta, loglik = ascent.params[likelihood.n_nodes :].copy(), ascent.value * likelihood.unit
+        estimate = Estimate(theta, cov, loglik, ascent.n_iter)
+        return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
+
+    def climb(self, likelihood: StepLikelihood) -> Ascent[StepPoint]:
+        ascent = maximize(likelihood, starting_params(likelihood))
+        if not ascent.converged:
+            raise Stalled(ascent.params[likelihood.n_nodes :])
+        return ascent
+
+    def point(self, cohort: Cohort, theta: Floats, n_threads: int | None = None) -> StepPoint:
+        """The fitted cohort's expansion at the fitted baseline and these coefficients."""
+        likelihood = self._likelihood(cohort, n_threads)
+        return likelihood(self._params(likelihood, theta))
+
+    def row_terms(self, cohort: Cohort, theta: Floats, n_threads: int | None = None) -> RowTerms:
+        """Each fitted row's log-probability, derivatives and efficient scores."""
+        return RowTerms(self.point(cohort, theta, n_threads), len(cohort))
+
+    @property
+    def param_names(self) -> list[str]:
+        return list(self.encoding.names)
+
+    def to_public(self, theta: Any) -> Any:
+        return theta * self.coef_scale
+
+    def distribution(self, theta: Floats, rows: NewRows | Cohort) -> StepDistribution:
+        self.refuse_collapse()
+        shift = self.standardise(rows.X) @ theta + (0.0 if rows.offset is None else rows.offset)
+        steps = Steps(LINKS[self.kind], self.intervals[:, 1].copy(), self.heights, self.strata)
+        return StepDistribution(steps, self.positive, shift, rows.strata)
+
+    def refuse_collapse(self) -> None:
+        if self.collapse is not None:
+            raise ConvergenceError(
+                f"The truncated estimate of the curve degenerates: it falls to 0 by time "
+                f"{self.collapse:.15g}, as nobody who had entered is known to have outlived that, "
+                "yet others enter later. Estimate survival from a later start: keep the rows whose "
+                "lower bound is at least that start, and raise each entry to it. Or use a smooth "
+                "baseline, such as family='weibull'."
+            )
+
+    def cumulative_hazard_se(self, *_: Any) -> NoReturn:  # type: ignore[override]
+        raise ValueError(
+            "A step baseline converges more slowly than the coefficients, and not to a normal "
+            "distribution, so neither the delta method nor the bootstrap gives it valid limits. "
+            "Use family='spline', or icfast.npmle for each group."
+        )
+
+    def profile(
+        self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
+    ) -> Callable[[float], float]:
+        likelihood = self._likelihood(cohort, n_threads)
+        solved = {estimate.theta[j]: self._params(likelihood, estimate.theta)}
+
+        def greatest(value: float) -> float:
+            held = value / self.coef_scale[j]
+            start = solved[min(solved, key=lambda known: abs(known - held))].copy()
+            start[likelihood.n_nodes + j] = held
+            ascent = maximize(partial(likelihood, held=j), start, tolerance=1e-7)
+            if ascent.converged:
+                solved[held] = ascent.params
+            return ascent.value * likelihood.unit
+
+        return greatest
+
+    def _likelihood(
+        self, cohort: Cohort, n_threads: int | None, merge: bool = False
+    ) -> StepLikelihood:
+        # Where rows do not differ, both models give the NPMLE, which hazards find more surely.
+        alike = self.n_coef == 0 and cohort.offset is None
+        kind = "ph" if alike else self.kind
+        support = find_support(cohort, self.n_strata, kind == "ph")
+        return StepLikelihood(cohort, support, kind, self.scaling, n_threads, merge and alike)
+
+    def _params(self, likelihood: StepLikelihood, theta: Floats) -> Floats:
+        params = np.append(np.zeros(likelihood.n_nodes), theta)
+        params[self.nodes] = self.jumps
+        return params
+
+    @np.errstate(divide="ignore")
+    def _keep_baseline(self, likelihood: StepLikelihood, params: Floats) -> None:
+        support, jumps = likelihood.support, params[: likelihood.n_nodes]
+        steps = (jumps != 0) | (support.starts.view(bool) & likelihood.first_is_free)
+        self.nodes = np.flatnonzero(steps)
+        self.jumps = jumps[self.nodes]
+        levels = turnbull.climb(jumps, support.starts, likelihood.first_is_free)[self.nodes]
+        link = LINKS[self.kind]
+        if not (likelihood.first_is_free and likelihood.link == link):
+            hazard = np.exp(levels) if likelihood.first_is_free else levels
+            levels = STANDARD[link].inverse_cumulative_hazard(hazard)
+        heights = np.full(len(support.final), np.inf)
+        with_steps = np.flatnonzero(~support.final)[self.nodes - 1]
+        heights[with_steps] = levels - likelihood.offset_centre
+        kept = support.final.copy()
+        kept[with_steps] = True
+        strata = support.strata[kept]
+        # A stratum without information has its events anywhere.
+        empty = np.flatnonzero(np.bincount(strata, minlength=self.n_strata) == 0)
+        at, anywhere = np.searchsorted(strata, empty), [0.0 if self.positive else -np.inf, np.inf]
+        self.intervals, self.heights, self.strata = support.intervals[kept], heights[kept], strata
+        if len(empty):
+            self.intervals = np.insert(self.intervals, at, anywhere, axis=0)
+            self.heights = np.insert(self.heights, at, np.inf)
+            self.strata = np.insert(strata, at, empty)
+        early = (self.heights[:-1] == np.inf) & (self.strata[:-1] == self.strata[1:])
+        if early.any():
+            self.collapse = float(self.intervals[:-1, 1][early].max())
