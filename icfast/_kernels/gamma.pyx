@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 
 from icfast._kernels.loggamma_link cimport ShapeTile, shape_terms
 from icfast._kernels.loggamma_runs cimport BY_Q, BY_SHAPE, NO_SCORE, Score
-from icfast._kernels.row_model cimport TILE, RowModel, Tile
+from icfast._kernels.row_model cimport TILE, RowModel, Tile, copy_terms
 from icfast._kernels.time_axis cimport place_on_log_axis
 from icfast._kernels.vecmath cimport at_least, at_most, vexp, vlog
 
@@ -16,6 +16,7 @@ cdef struct Work:
     double c[TILE]
     double shift[TILE]
     double per_unit[TILE]
+    double terms[10][TILE]
 
 
 cdef class GammaRows(RowModel):
@@ -34,32 +35,22 @@ cdef class GammaRows(RowModel):
         cdef Work work
         cdef const double* first = tile.inputs
         cdef const double* second = tile.inputs + TILE
-        cdef double* out = tile.terms + TILE
-        cdef bint fitted = self.fitted
-        cdef double per_unit = self.per_unit, c, by_shape, by_rate, shape_shape, mixed, rate_rate
-        cdef double per_shape, per_rate
+        cdef double per_unit = self.per_unit
         cdef Py_ssize_t i
-        for i in range(tile.n):
-            work.c[i] = sqrt(vexp(second[i]) if fitted else first[i])
-            work.row.q[i] = 1.0 / work.c[i]
-            work.shift[i] = first[i] + second[i] if fitted else 0.0
-            work.per_unit[i] = per_unit if fitted else second[i] / first[i]
+        if self.fitted:
+            for i in range(tile.n):
+                work.c[i], work.shift[i] = vexp(0.5 * second[i]), first[i] + second[i]
+                work.per_unit[i], work.row.q[i] = per_unit, 1.0 / work.c[i]
+        else:
+            for i in range(tile.n):
+                work.c[i], work.shift[i] = sqrt(first[i]), 0.0
+                work.per_unit[i], work.row.q[i] = second[i] / first[i], 1.0 / work.c[i]
         evaluate(tile, &work, BY_SHAPE)
-        for i in range(tile.n if tile.order else 0):
-            # Each derivative times the parameters that it is taken by.
-            c = work.c[i]
-            by_shape, by_rate = work.row.by_shape[i], c * work.row.link.slope[i]
-            shape_shape = work.row.shape_shape[i]
-            mixed = c * (work.row.mixed_lower[i] + work.row.mixed_upper[i])
-            rate_rate = c * c * (work.row.link.curve_lower[i] + work.row.link.curve_upper[i])
-            per_shape, per_rate = 1.0 / first[i], 1.0 / second[i]
-            out[i] = -by_rate if fitted else by_shape * per_shape
-            out[TILE + i] = by_shape if fitted else by_rate * per_rate
-            out[2 * TILE + i] = rate_rate if fitted else shape_shape * per_shape * per_shape
-            out[3 * TILE + i] = -mixed if fitted else mixed * per_shape * per_rate
-            out[4 * TILE + i] = (
-                shape_shape + by_shape if fitted else (rate_rate - by_rate) * per_rate * per_rate
-            )
+        if tile.order and self.fitted:
+            differentiate_gamma(&work, tile.n, True)
+        elif tile.order:
+            differentiate_gamma(&work, tile.n, False)
+        copy_terms(work.terms[0], 2, tile)
 
 
 cdef class GenGammaRows(RowModel):
@@ -77,22 +68,28 @@ cdef class GenGammaRows(RowModel):
     cdef void fill(self, Tile* tile) noexcept nogil:
         cdef Work work
         cdef const double* inputs = tile.inputs
-        cdef bint fitted = self.fitted
         cdef double per_unit = self.per_unit
         cdef Py_ssize_t i
         for i in range(tile.n):
             work.shift[i], work.per_unit[i] = inputs[i], per_unit
-            work.c[i] = vexp(-inputs[TILE + i]) if fitted else 1.0 / inputs[TILE + i]
             work.row.q[i] = inputs[2 * TILE + i]
+        if self.fitted:
+            for i in range(tile.n):
+                work.c[i] = vexp(-inputs[TILE + i])
+        else:
+            for i in range(tile.n):
+                work.c[i] = 1.0 / inputs[TILE + i]
         evaluate(tile, &work, BY_Q)
-        for i in range(tile.n if tile.order else 0):
-            differentiate(&work.row, i, work.c[i], fitted, tile.terms + TILE + i)
+        if tile.order and self.fitted:
+            differentiate_gengamma(&work, tile.n, True)
+        elif tile.order:
+            differentiate_gengamma(&work, tile.n, False)
+        copy_terms(work.terms[0], 3, tile)
 
 
 cdef inline void evaluate(Tile* tile, Work* work, Score score) noexcept nogil:
     cdef ShapeTile* row = &work.row
     cdef double log_lower[TILE]
-    cdef double* logp = tile.terms
     cdef double jacobian
     cdef Py_ssize_t i
     place_on_log_axis(tile, work.per_unit, log_lower, row.link.b, row.link.w)
@@ -103,30 +100,51 @@ cdef inline void evaluate(Tile* tile, Work* work, Score score) noexcept nogil:
     shape_terms(row, tile.n, score if tile.order else NO_SCORE)
     for i in range(tile.n):
         jacobian = vlog(work.c[i] * work.per_unit[i]) - log_lower[i]
-        logp[i] = row.link.logp[i] + (jacobian if row.link.w[i] == 0.0 else 0.0)
+        work.terms[0][i] = row.link.logp[i] + (jacobian if row.link.w[i] == 0.0 else 0.0)
 
 
-cdef inline void differentiate(
-    const ShapeTile* row, Py_ssize_t i, double c, bint log_sigma, double* out
-) noexcept nogil:
-    """By mu, sigma or its log, and q, from derivatives by a shift of z and a relative stretch."""
-    cdef double a = row.link.a[i] if fabs(row.link.a[i]) < INFINITY else 0.0
-    cdef double b = row.link.b[i] if fabs(row.link.b[i]) < INFINITY else 0.0
-    cdef double at_lower = row.link.curve_lower[i] * a, at_upper = row.link.curve_upper[i] * b
-    cdef double by_shift = row.link.slope[i]
-    cdef double by_stretch = (
-        at_most(by_shift, 0.0) * a + at_least(by_shift, 0.0) * b + row.link.stretch[i]
-    )
-    cdef double stretch_stretch = at_lower * a + at_upper * b - row.link.cross[i]
-    cdef double per_sigma = 1.0 if log_sigma else c
-    out[0] = -c * by_shift
-    out[TILE] = -per_sigma * by_stretch
-    out[2 * TILE] = row.by_shape[i]
-    out[3 * TILE] = c * (c * (row.link.curve_lower[i] + row.link.curve_upper[i]))
-    out[4 * TILE] = c * (per_sigma * (at_lower + at_upper + by_shift))
-    out[5 * TILE] = per_sigma * (
-        per_sigma * (stretch_stretch + (1.0 if log_sigma else 2.0) * by_stretch)
-    )
-    out[6 * TILE] = -c * (row.mixed_lower[i] + row.mixed_upper[i])
-    out[7 * TILE] = -per_sigma * (row.mixed_lower[i] * a + row.mixed_upper[i] * b)
-    out[8 * TILE] = row.shape_shape[i]
+cdef inline void differentiate_gamma(Work* work, Py_ssize_t n, bint fitted) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double c, by_shape, by_rate, shape_shape, mixed, rate_rate, per_shape, per_rate
+    for i in range(n):
+        # By the log of the rate, and by the shape relative to its size.
+        c = work.c[i]
+        by_shape, by_rate = work.row.by_shape[i], c * work.row.link.slope[i]
+        shape_shape = work.row.shape_shape[i]
+        mixed = c * (work.row.mixed_lower[i] + work.row.mixed_upper[i])
+        rate_rate = c * c * (work.row.link.curve_lower[i] + work.row.link.curve_upper[i])
+        per_shape = work.row.q[i] * work.row.q[i]
+        per_rate = per_shape / work.per_unit[i]
+        work.terms[1][i] = -by_rate if fitted else by_shape * per_shape
+        work.terms[2][i] = by_shape if fitted else by_rate * per_rate
+        work.terms[3][i] = rate_rate if fitted else shape_shape * per_shape * per_shape
+        work.terms[4][i] = -mixed if fitted else mixed * per_shape * per_rate
+        work.terms[5][i] = (
+            shape_shape + by_shape if fitted else (rate_rate - by_rate) * per_rate * per_rate
+        )
+
+
+cdef inline void differentiate_gengamma(Work* work, Py_ssize_t n, bint fitted) noexcept nogil:
+    cdef ShapeTile* row = &work.row
+    cdef Py_ssize_t i
+    cdef double a, b, c, at_lower, at_upper, by_shift, by_stretch, stretch_stretch, per_sigma
+    for i in range(n):
+        # By a shift of z, and by a factor on it.
+        a, b, c = row.link.a[i], row.link.b[i], work.c[i]
+        a, b = a if fabs(a) < INFINITY else 0.0, b if fabs(b) < INFINITY else 0.0
+        at_lower, at_upper = row.link.curve_lower[i] * a, row.link.curve_upper[i] * b
+        by_shift = row.link.slope[i]
+        by_stretch = at_most(by_shift, 0.0) * a + at_least(by_shift, 0.0) * b + row.link.stretch[i]
+        stretch_stretch = at_lower * a + at_upper * b - row.link.cross[i]
+        per_sigma = 1.0 if fitted else c
+        work.terms[1][i] = -c * by_shift
+        work.terms[2][i] = -per_sigma * by_stretch
+        work.terms[3][i] = row.by_shape[i]
+        work.terms[4][i] = c * (c * (row.link.curve_lower[i] + row.link.curve_upper[i]))
+        work.terms[5][i] = c * (per_sigma * (at_lower + at_upper + by_shift))
+        work.terms[6][i] = per_sigma * (
+            per_sigma * (stretch_stretch + (1.0 if fitted else 2.0) * by_stretch)
+        )
+        work.terms[7][i] = -c * (row.mixed_lower[i] + row.mixed_upper[i])
+        work.terms[8][i] = -per_sigma * (row.mixed_lower[i] * a + row.mixed_upper[i] * b)
+        work.terms[9][i] = row.shape_shape[i]

@@ -8,7 +8,7 @@ second factor is a left-censored row of the extreme-value link, and 1 if there i
 from libc.math cimport INFINITY, fabs, log
 
 from icfast._kernels.links cimport EXTREME, LinkTile, link_terms
-from icfast._kernels.row_model cimport TILE, RowModel, Tile
+from icfast._kernels.row_model cimport TILE, RowModel, Tile, copy_terms
 from icfast._kernels.vecmath cimport Decay, at_least, decay, vexp, vlog
 
 
@@ -26,6 +26,7 @@ cdef struct Work:
     double mean[TILE]  # of the exposure between the bounds
     double variance[TILE]
     double rate_rate[TILE]  # rate^2 times the second derivative by it, from which H drops out
+    double terms[6][TILE]
 
 
 cdef class GompertzRows(RowModel):
@@ -58,6 +59,7 @@ cdef class GompertzRows(RowModel):
             add_survival(tile, &work, per_unit, log_unit, False)
         if tile.order and not fitted:
             convert_to_rate(tile, &work)
+        copy_terms(work.terms[0], 2, tile)
 
 
 cdef inline Exposure exposure(double shape, double time) noexcept nogil:
@@ -105,7 +107,6 @@ cdef inline void add_survival(
     """Write the terms by the log rate and the shape."""
     cdef const double* lower = tile.lower
     cdef const double* upper = tile.upper
-    cdef double* out = tile.terms
     cdef Py_ssize_t i
     cdef double H, slope, curve, mean
     cdef bint exact
@@ -113,33 +114,31 @@ cdef inline void add_survival(
     for i in range(tile.n):
         before = exposure(work.shape[i], lower[i] * per_unit)
         H, exact = vexp(work.log_rate[i] + before.log), lower[i] == upper[i]
-        work.link.logp[i] = -INFINITY if H == INFINITY else (
+        work.terms[0][i] = -INFINITY if H == INFINITY else (
             (work.link.b[i] - log_unit if exact else work.link.logp[i]) - H
         )
         if derivatives:
             slope, mean = 1.0 if exact else work.link.slope[i], work.mean[i]
             curve = 0.0 if exact else work.link.curve_upper[i]
-            out[TILE + i] = slope - H
-            out[2 * TILE + i] = slope * mean - H * before.mean
-            out[3 * TILE + i] = curve - H
-            out[4 * TILE + i] = curve * mean - H * before.mean
-            out[5 * TILE + i] = (
+            work.terms[1][i] = slope - H
+            work.terms[2][i] = slope * mean - H * before.mean
+            work.terms[3][i] = curve - H
+            work.terms[4][i] = curve * mean - H * before.mean
+            work.terms[5][i] = (
                 curve * mean * mean + slope * work.variance[i]
                 - H * before.mean * before.mean - H * before.variance
             )
             work.rate_rate[i] = curve - slope
-    for i in range(tile.n):
-        out[i] = work.link.logp[i]
 
 
 cdef inline void convert_to_rate(Tile* tile, Work* work) noexcept nogil:
+    """To the constructor's order and scale."""
     cdef const double* rate = tile.inputs + TILE
-    cdef double* out = tile.terms + TILE
     cdef Py_ssize_t i
     cdef double per_rate
     for i in range(tile.n):
         per_rate = 1.0 / rate[i]
-        out[i], out[TILE + i] = out[TILE + i], out[i] * per_rate
-        out[2 * TILE + i] = out[4 * TILE + i]
-        out[3 * TILE + i] *= per_rate
-        out[4 * TILE + i] = work.rate_rate[i] * per_rate * per_rate
+        work.terms[1][i], work.terms[2][i] = work.terms[2][i], work.terms[1][i] * per_rate
+        work.terms[3][i] = work.terms[5][i]
+        work.terms[4][i] *= per_rate
+        work.terms[5][i] = work.rate_rate[i] * per_rate * per_rate

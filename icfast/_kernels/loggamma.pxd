@@ -68,22 +68,21 @@ cdef inline Jet stirling_error(double q) noexcept nogil:
     cdef bint large = k >= 12.0
     cdef double p = q if large else 1.0 / sqrt(raised)
     cdef Jet series = stirling_series(p)
-    # Step down from k + 12 by the product of k + 1 to k + 11, taken with its derivatives by k.
-    cdef double product = 1.0, first = 0.0, second = 0.0
-    cdef int j
-    for j in range(1, 12):
-        second = second * (k + j) + 2.0 * first
-        first = first * (k + j) + product
-        product *= k + j
-    first, second = first / product, second / product
+    # Step down from k + 12 by the product of k + 1 to k + 11. Paired from the outside in, that is
+    # k + 6 times a quintic in k (k + 12).
+    cdef double m = k * raised, middle = k + 6.0, per_middle = 1.0 / middle
+    cdef double quintic = 6652800.0 + m * (1581820.0 + m * (141719.0 + m * (6063.0 + m * (125.0 + m))))
+    cdef double by_m = (1581820.0 + m * (283438.0 + m * (18189.0 + m * (500.0 + 5.0 * m)))) / quintic
+    cdef double by_m_m = (283438.0 + m * (36378.0 + m * (1500.0 + 20.0 * m))) / quintic - by_m * by_m
+    cdef double first = per_middle + 2.0 * middle * by_m  # of the product's log, by k
+    cdef double second = 4.0 * middle * middle * by_m_m + 2.0 * by_m - per_middle * per_middle
     cdef double log_ratio = vlog(raised / k), p2 = p * p
     cdef double by_k = log_ratio - first - 0.5 * (p2 + q * q + p2 * p * series.first)
     cdef double k2_by_k_k = 0.5 - k + k * k * (
-        p2 + first * first - second
-        + p2 * p2 * (0.5 + 0.25 * (p2 * series.second + 3.0 * p * series.first))
+        p2 - second + p2 * p2 * (0.5 + 0.25 * (p2 * series.second + 3.0 * p * series.first))
     )
     cdef double value = (k + 0.5) * log_ratio - 12.0 + vlog(
-        1.0 / (product * (p2 * p2 * p2 * p2) * (p2 * p2 * p2 * p2) * (p2 * p2 * p2))
+        1.0 / (middle * quintic * (p2 * p2 * p2 * p2) * (p2 * p2 * p2 * p2) * (p2 * p2 * p2))
     )
     cdef Jet result
     result.value = series.value if large else series.value + value

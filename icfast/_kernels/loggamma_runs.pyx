@@ -6,7 +6,7 @@ fractions of the incomplete gamma function. Runs are cut into panels, and panels
 rule are gathered and integrated side by side.
 """
 
-from libc.math cimport copysign, fabs, sqrt
+from libc.math cimport INFINITY, copysign, fabs, sqrt
 
 from icfast._kernels.vecmath cimport at_least, at_most, vexp, vlog
 
@@ -47,7 +47,7 @@ cdef void set_rule(Rule* rule, int size, double roughest):
 set_rule(&rules[0], 2, 1e-3)
 set_rule(&rules[1], 8, 3.5)
 set_rule(&rules[2], 14, 12.0)
-set_rule(&rules[3], MOST_NODES, float("inf"))
+set_rule(&rules[3], MOST_NODES, INFINITY)
 
 
 cdef void integrate(
@@ -57,14 +57,18 @@ cdef void integrate(
     cdef double roughness[TILE]
     cdef double log_variate[TILE]
     cdef Panels waiting[N_RULES]
-    cdef Py_ssize_t i, r
+    cdef Py_ssize_t i, r, n_runs = 0
     cdef double q, start, stop, sign
+    for i in range(n):
+        out.mass[i] = out.slope[i] = out.score[i] = out.square[i] = 0.0
+        n_runs += length[i] != 0.0
+    if n_runs == 0:
+        return
     for i in range(n):
         q = fabs(at.q[i])
         span[i] = at_most(fabs(length[i]), reach(at, i, copysign(1.0, length[i])))
         roughness[i] = span[i] * (fabs(at.slope[i]) + 2.5 * sqrt(at.bend[i]) + 3.0 * q)
         log_variate[i] = at.q[i] * at.z[i] - 2.0 * vlog(q)
-        out.mass[i] = out.slope[i] = out.score[i] = out.square[i] = 0.0
     for r in range(N_RULES):
         waiting[r].n = 0
     for i in range(n):
@@ -95,12 +99,10 @@ cdef inline double reach(const Bounds* at, Py_ssize_t i, double sign) noexcept n
     cdef double bend = at.bend[i], depth = DEPTH
     # Both sides solve a quadratic: phi(t) >= t^2 / (2 - q t) if q <= 0, and t^2 / 2 otherwise.
     cdef double linear = slope + 0.5 * depth * at_most(q, 0.0)
-    cdef double size = at_least(fabs(linear), 1.0), scaled = linear / size
-    cdef double root = size * sqrt(
-        scaled * scaled + 2.0 * depth * (bend if q > 0.0 else 1.0) / size / size
-    )
-    cdef double t = 2.0 * depth / (root + linear) if linear > 0.0 else root - linear
-    t = 9.0 - z if (q > 0.0) & (z <= 0.0) else t
+    cdef double root = sqrt(linear * linear + 2.0 * depth * (bend if q > 0.0 else 1.0))
+    cdef double total = fabs(linear) + (fabs(linear) if root == INFINITY else root)
+    cdef double t = 2.0 * depth / total if linear > 0.0 else total
+    t = 9.0 - z if at_most(q, -z) > 0.0 else t  # the steep side, from short of the mode
     # On the steep side, tighten it by two steps towards the fixed point.
     cdef double tighter = vlog(bend + q * (q * depth + t)) / q - z
     tighter = vlog(bend + q * (q * depth + tighter)) / q - z
@@ -115,7 +117,7 @@ cdef inline double longest_panel(double log_variate, bint rising) noexcept nogil
         if log_variate < -9.0:
             return -5.0 - log_variate
         return -log_variate if log_variate < -1.0 else 1e300
-    return 5.5 + 5.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else 1e300
+    return 5.5 + 7.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else 1e300
 
 
 cdef inline bint add_panel(

@@ -30,3 +30,12 @@ cdef inline Py_ssize_t hessian_term(Py_ssize_t n_params, Py_ssize_t j, Py_ssize_
 
 cdef inline Py_ssize_t term_count(Py_ssize_t n_params, int order) noexcept nogil:
     return 1 + n_params * order if order < 2 else hessian_term(n_params, n_params, 0)
+
+
+cdef inline void copy_terms(const double* terms, Py_ssize_t n_params, Tile* tile) noexcept nogil:
+    """Hand over a tile's terms. A loop that fills many of them is vectorised only if it writes
+    them to the struct that it reads, where the compiler can rule out an overlap."""
+    cdef Py_ssize_t i, k
+    for k in range(term_count(n_params, tile.order)):
+        for i in range(k * TILE, k * TILE + tile.n):
+            tile.terms[i] = terms[i]
