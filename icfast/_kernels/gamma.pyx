@@ -105,22 +105,22 @@ cdef inline void evaluate(Tile* tile, Work* work, Score score) noexcept nogil:
 
 cdef inline void differentiate_gamma(Work* work, Py_ssize_t n, bint fitted) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double c, by_shape, by_rate, shape_shape, mixed, rate_rate, per_shape, per_rate
+    cdef double c, by_shape, by_rate, shape_shape, mixed, curve, per_shape, per_rate
     for i in range(n):
         # By the log of the rate, and by the shape relative to its size.
         c = work.c[i]
         by_shape, by_rate = work.row.by_shape[i], c * work.row.link.slope[i]
         shape_shape = work.row.shape_shape[i]
         mixed = c * (work.row.mixed_lower[i] + work.row.mixed_upper[i])
-        rate_rate = c * c * (work.row.link.curve_lower[i] + work.row.link.curve_upper[i])
+        curve = c * c * (work.row.link.curve_lower[i] + work.row.link.curve_upper[i])
         per_shape = work.row.q[i] * work.row.q[i]
         per_rate = per_shape / work.per_unit[i]
         work.terms[1][i] = -by_rate if fitted else by_shape * per_shape
         work.terms[2][i] = by_shape if fitted else by_rate * per_rate
-        work.terms[3][i] = rate_rate if fitted else shape_shape * per_shape * per_shape
+        work.terms[3][i] = curve if fitted else shape_shape * per_shape * per_shape
         work.terms[4][i] = -mixed if fitted else mixed * per_shape * per_rate
         work.terms[5][i] = (
-            shape_shape + by_shape if fitted else (rate_rate - by_rate) * per_rate * per_rate
+            shape_shape + by_shape if fitted else c * c * work.row.rate_rate[i] * per_rate * per_rate
         )
 
 

@@ -14,6 +14,9 @@ cdef struct ShapeTile:
     double shape_shape[TILE]
     double mixed_lower[TILE]
     double mixed_upper[TILE]
+    # For BY_SHAPE: the second derivative by a factor on the gamma variate, over k. In the upper
+    # tail it is far smaller than the other terms, from which it could not be had precisely.
+    double rate_rate[TILE]
 
 
 cdef void shape_terms(ShapeTile* t, Py_ssize_t n, Score score) noexcept nogil

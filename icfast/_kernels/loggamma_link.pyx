@@ -170,9 +170,14 @@ cdef inline void set_derivatives(
     cdef double at_outer = inverse * (
         upper.value if covers else (vexp(-across.phi) if across.phi < 707.0 else 0.0)
     )
-    cdef double slope_shift = inner.run.slope[i] * inverse
+    # The mean of phi' is the difference of the two densities, unless that cancels.
+    cdef double fall = at_outer - at_inner if below else at_inner - at_outer
+    cdef double slope_shift = (
+        fall - inner.at.slope[i] if (at_outer < 0.5 * at_inner) & (step * inner.at.slope[i] < 0.0)
+        else inner.run.slope[i] * inverse
+    )
     cdef double score_shift = inner.run.score[i] * inverse
-    cdef double mean_slope = at_inner - at_outer if covers else inner.at.slope[i] + slope_shift
+    cdef double mean_slope = fall if covers else inner.at.slope[i] + slope_shift
     cdef double mean_score = (
         -(lower.first + upper.first) * inverse if covers else inner.score[i] + score_shift
     )
@@ -196,6 +201,10 @@ cdef inline void set_derivatives(
     )
     t.link.curve_lower[i] = curve_outer if below else curve_inner
     t.link.curve_upper[i] = -(curve_inner if below else curve_outer)
+    t.rate_rate[i] = (
+        curve_inner - curve_outer + t.q[i] * mean_slope if covers
+        else inner.run.slope_square[i] * inverse - slope_shift * slope_shift - 1.0
+    )
     t.mixed_lower[i] = -(mixed_outer if below else mixed_inner)
     t.mixed_upper[i] = mixed_inner if below else mixed_outer
     cdef double width = t.link.w[i] if covers else fabs(step)

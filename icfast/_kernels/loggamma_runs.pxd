@@ -25,6 +25,7 @@ cdef struct Moments:
     # Integrals of the relative density, alone and times the change in:
     double mass[TILE]
     double slope[TILE]  # phi'
+    double slope_square[TILE]  # phi', squared; for BY_SHAPE only
     double score[TILE]  # the score
     double square[TILE]  # the score, squared, plus the change in its derivative by the shape
 

@@ -60,7 +60,7 @@ cdef void integrate(
     cdef Py_ssize_t i, r, n_runs = 0
     cdef double q, start, stop, sign
     for i in range(n):
-        out.mass[i] = out.slope[i] = out.score[i] = out.square[i] = 0.0
+        out.mass[i] = out.slope[i] = out.slope_square[i] = out.score[i] = out.square[i] = 0.0
         n_runs += length[i] != 0.0
     if n_runs == 0:
         return
@@ -112,12 +112,12 @@ cdef inline double reach(const Bounds* at, Py_ssize_t i, double sign) noexcept n
 cdef inline double longest_panel(double log_variate, bint rising) noexcept nogil:
     """In the log of the gamma variate, where a small shape's density is slow but for a bend at 0."""
     if rising:
-        if log_variate < -50.0:
-            return -36.0 - log_variate
+        if log_variate < -50.0:  # from very far, the bend is lost in rounding
+            return -36.0 - log_variate if log_variate > -1e14 else INFINITY
         if log_variate < -9.0:
             return -5.0 - log_variate
-        return -log_variate if log_variate < -1.0 else 1e300
-    return 5.5 + 7.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else 1e300
+        return -log_variate if log_variate < -1.0 else INFINITY
+    return 5.5 + 7.0 * at_least(-log_variate, 0.0) if log_variate > -36.0 else INFINITY
 
 
 cdef inline bint add_panel(
@@ -161,7 +161,7 @@ cdef inline void add_moments(
         own.slope[i], own.score_slope[i] = at.slope[row], at.score_slope[row]
         own.curve_slope[i] = at.curve_slope[row]
     for i in range(n_lanes):
-        sums.mass[i] = sums.slope[i] = sums.score[i] = sums.square[i] = 0.0
+        sums.mass[i] = sums.slope[i] = sums.slope_square[i] = sums.score[i] = sums.square[i] = 0.0
     for j in range(rule.size):
         node, weight = rule.node[j], rule.weight[j]
         for i in range(n_lanes):
@@ -172,9 +172,12 @@ cdef inline void add_moments(
                 sums.slope[i] += density * step.slope
                 sums.score[i] += density * step.score
                 sums.square[i] += density * (step.score * step.score + step.curve)
+            if score == BY_SHAPE:
+                sums.slope_square[i] += density * step.slope * step.slope
     for i in range(panels.n):
         row, weight = panels.row[i], fabs(length[i])
         out.mass[row] += weight * sums.mass[i]
         out.slope[row] += weight * sums.slope[i]
+        out.slope_square[row] += weight * sums.slope_square[i]
         out.score[row] += weight * sums.score[i]
         out.square[row] += weight * sums.square[i]

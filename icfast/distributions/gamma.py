@@ -97,7 +97,8 @@ class GenGamma(Distribution):
         early = np.exp(unit_density + q**-2.0 - mu)
         early = np.where(sigma * q == 1, early, np.where(sigma * q > 1, np.inf, 0.0))
         hazard = np.where(t == 0, early, np.where(t == np.inf, 0.0, hazard))
-        return np.where((q > 0) & (q * (np.log(t) - mu) > 40 * sigma * (1 + q)), late, hazard)
+        far = (q > 0) & (q * (np.log(t) - mu) / sigma > 40 + np.log1p(q * q))
+        return np.where(far, late, hazard)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
         return np.exp(self.mu + self.sigma * _standard_quantile(hazard, self.q))
@@ -141,7 +142,7 @@ def _standard_quantile(hazard: Floats, q: Floats) -> Floats:
     side = np.where(late, 1.0, -1.0)
     q = side * q
     z, ceiling = _first_guess(log_tail, q)
-    rows = np.flatnonzero(np.isfinite(z))
+    rows = np.flatnonzero(np.isfinite(z) & (q * z > -1e12))  # beyond that, the guess is exact
     for _ in range(100):
         if not rows.size:
             break

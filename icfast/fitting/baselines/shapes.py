@@ -20,7 +20,7 @@ from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
 NO_MAXIMUM = "The likelihood has no finite maximum: it keeps rising as "
-RUNAWAY_Q = 6.0  # a search that stalls beyond this was on its way to infinity
+RUNAWAY_Q = 4.0  # a search that stalls beyond this was on its way to infinity
 
 
 @dataclass(slots=True)
@@ -48,7 +48,10 @@ class _ShapeBaseline(Baseline):
     def estimate(self, solver: Solver) -> Estimate:
         """Climb from the best simpler fit. Its stalling may explain this family's."""
         p, n_strata = solver.n_coef, solver.n_strata
-        plain, fits, falling = replace(solver, n_ancillary=0), {}, False
+        plain = replace(
+            solver, evaluator=lambda kernel, _: solver.evaluator(kernel, False), n_ancillary=0
+        )
+        fits, falling = {}, False
         for family in self.simpler:
             try:
                 baseline = LocationScaleBaseline(family, self.model, self.unit, 0.0, self.spread)
@@ -101,8 +104,8 @@ class GammaBaseline(_ShapeBaseline):
         if intercepts[:, 1].min() > -8:
             return ""
         return (
-            NO_MAXIMUM + "the gamma shape falls to 0, where the data cannot tell one curve from "
-            "another. Use family='exponential', whose shape is fixed, or family='weibull'."
+            NO_MAXIMUM + "the gamma shape falls to 0, as it can when late entry hides early "
+            "times. Use family='exponential', whose shape is fixed, or family='gompertz'."
         )
 
 
