@@ -120,7 +120,8 @@ cdef inline void differentiate_gamma(Work* work, Py_ssize_t n, bint fitted) noex
         work.terms[3][i] = curve if fitted else shape_shape * per_shape * per_shape
         work.terms[4][i] = -mixed if fitted else mixed * per_shape * per_rate
         work.terms[5][i] = (
-            shape_shape + by_shape if fitted else c * c * work.row.rate_rate[i] * per_rate * per_rate
+            shape_shape + by_shape if fitted
+            else c * c * work.row.rate_rate[i] * per_rate * per_rate
         )
 
 

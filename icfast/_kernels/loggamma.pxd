@@ -21,7 +21,9 @@ cdef struct Potential:
     Jet slope  # of phi, by z
 
 
-cdef inline Potential potential(double z, double q, double factor, double log_factor) noexcept nogil:
+cdef inline Potential potential(
+    double z, double q, double factor, double log_factor
+) noexcept nogil:
     """`factor` times phi(z) and its derivatives; finite wherever the products are."""
     cdef double u = q * z, u2 = u * u, u4 = u2 * u2
     cdef bint small = fabs(u) < 0.5
@@ -71,9 +73,13 @@ cdef inline Jet stirling_error(double q) noexcept nogil:
     # Step down from k + 12 by the product of k + 1 to k + 11. Paired from the outside in, that is
     # k + 6 times a quintic in k (k + 12).
     cdef double m = k * raised, middle = k + 6.0, per_middle = 1.0 / middle
-    cdef double quintic = 6652800.0 + m * (1581820.0 + m * (141719.0 + m * (6063.0 + m * (125.0 + m))))
-    cdef double by_m = (1581820.0 + m * (283438.0 + m * (18189.0 + m * (500.0 + 5.0 * m)))) / quintic
-    cdef double by_m_m = (283438.0 + m * (36378.0 + m * (1500.0 + 20.0 * m))) / quintic - by_m * by_m
+    cdef double quintic = 6652800.0 + m * (
+        1581820.0 + m * (141719.0 + m * (6063.0 + m * (125.0 + m)))
+    )
+    cdef double by_m = 1581820.0 + m * (283438.0 + m * (18189.0 + m * (500.0 + 5.0 * m)))
+    cdef double by_m_m = 283438.0 + m * (36378.0 + m * (1500.0 + 20.0 * m))
+    by_m /= quintic
+    by_m_m = by_m_m / quintic - by_m * by_m
     cdef double first = per_middle + 2.0 * middle * by_m  # of the product's log, by k
     cdef double second = 4.0 * middle * middle * by_m_m + 2.0 * by_m - per_middle * per_middle
     cdef double log_ratio = vlog(raised / k), p2 = p * p

@@ -40,6 +40,8 @@ cdef struct Work:
 cdef void shape_terms(ShapeTile* t, Py_ssize_t n, Score score) noexcept nogil:
     cdef Work work
     cdef Py_ssize_t i
+    if n < 1:
+        return
     set_constants(t.q, n, score, &work.constants)
     for i in range(n):
         choose_ends(t, i, &work)
@@ -147,7 +149,9 @@ cdef inline Jet tail_terms(const End* end, Py_ssize_t i) noexcept nogil:
     """The density at a bound, and the derivatives by the shape of the tail beyond it."""
     cdef double density = vexp(end.log_density[i]), score = end.score[i], mass = end.run.mass[i]
     cdef double first = score * mass + end.run.score[i]
-    cdef double second = score * (first + end.run.score[i]) + end.curve[i] * mass + end.run.square[i]
+    cdef double second = (
+        score * (first + end.run.score[i]) + end.curve[i] * mass + end.run.square[i]
+    )
     cdef Jet result
     result.value = density
     result.first = density * first if matters(end, i) else 0.0

@@ -110,7 +110,7 @@ cdef inline double reach(const Bounds* at, Py_ssize_t i, double sign) noexcept n
 
 
 cdef inline double longest_panel(double log_variate, bint rising) noexcept nogil:
-    """In the log of the gamma variate, where a small shape's density is slow but for a bend at 0."""
+    """On the log of the gamma variate, where a small shape's density bends only near 0."""
     if rising:
         if log_variate < -50.0:  # from very far, the bend is lost in rounding
             return -36.0 - log_variate if log_variate > -1e14 else INFINITY

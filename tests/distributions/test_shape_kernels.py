@@ -93,7 +93,12 @@ def assert_rows(d, params, sizes, log_prob, rows):
         floors += (1e-9 * natural / np.outer(sizes, sizes),)
         got = d.log_prob_hess(lower, upper)
         for term, right, rtol, floor in zip(got, wanted, (1e-11, 1e-10, 1e-9), floors, strict=True):
-            assert np.all(abs(term - right) <= rtol * abs(right) + floor), (lower, upper, term, right)
+            assert np.all(abs(term - right) <= rtol * abs(right) + floor), (
+                lower,
+                upper,
+                term,
+                right,
+            )
 
 
 def every_kind(early, middle, late):

@@ -20,8 +20,10 @@ def curve(family, first, second, q=None):
     """The survival function and log density, from SciPy, at the documented parameters."""
     if family == "gompertz":
         return (
-            lambda t: np.exp(-np.exp(first) * np.expm1(second * np.minimum(t, 1e4)) / second)
-            * (t < np.inf),
+            lambda t: (
+                np.exp(-np.exp(first) * np.expm1(second * np.minimum(t, 1e4)) / second)
+                * (t < np.inf)
+            ),
             lambda t: first + second * t - np.exp(first) * np.expm1(second * t) / second,
         )
     second = np.exp(second)
@@ -46,7 +48,9 @@ def test_every_option_at_once_maximises_the_stated_likelihood(family):
 
     def curves(params):
         first, second, *rest = params[2:-1].reshape(2, -1)[strata].T
-        return curve(family, first + X[:, :2] @ params[:2] + offset, second + X[:, 2] * params[-1], *rest)
+        return curve(
+            family, first + X[:, :2] @ params[:2] + offset, second + X[:, 2] * params[-1], *rest
+        )
 
     @np.errstate(all="ignore")
     def loglik(shift):
