@@ -14,6 +14,7 @@ from .distributions.location_scale import LogNormal as LogNormal
 from .distributions.location_scale import Normal as Normal
 from .distributions.location_scale import Weibull as Weibull
 from .fitting.api import fit as fit
+from .fitting.bootstrap import Bootstrap as Bootstrap
 from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
 from .fitting.posterior import Posterior as Posterior

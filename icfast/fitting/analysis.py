@@ -10,6 +10,7 @@ import numpy as np
 from icfast._typing import Floats
 
 if TYPE_CHECKING:
+    from icfast.fitting.bootstrap import Bootstrap
     from icfast.fitting.posterior import Posterior
     from icfast.fitting.results import Fit
 
@@ -83,6 +84,36 @@ class Analyses:
         from icfast.fitting.imputation import impute
 
         return impute(cast("Fit", self), draws, np.random.default_rng(rng))
+
+    def bootstrap(self, draws: int = 1000, rng: Any = None) -> Bootstrap:
+        """Refit to cohorts drawn with replacement: subjects, or whole clusters if there are any.
+
+        Parameters
+        ----------
+        draws : int
+            The number of resamples.
+        rng : numpy.random.Generator or int, optional
+            The same seed gives the same draws at any number of threads.
+
+        Returns
+        -------
+        Bootstrap
+
+        Raises
+        ------
+        ConvergenceError
+            If more than 2.5% of the resamples have no maximum.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> result = icfast.fit([0, 1, 2] * 9, [2, 3, None] * 9, family="exponential")
+        >>> result.bootstrap(50, rng=1).draws.shape
+        (50, 1)
+        """
+        from icfast.fitting.bootstrap import bootstrap
+
+        return bootstrap(cast("Fit", self), draws, np.random.default_rng(rng))
 
     def posterior(
         self, draws: int = 4000, prior: Mapping[str, Any] | None = None, rng: Any = None

@@ -94,6 +94,17 @@ def _refuse_incomparable(fits: tuple[Fit, ...]) -> None:
                     f"rows; {name} differs), so their likelihoods are not comparable. Fit both to "
                     "the same rows in the same order, dropping incomplete ones first."
                 )
+        if not (fits[0].spec.has_density or _same_strata(first.strata, other.strata)):
+            raise ValueError(
+                "Step baselines with different strata differ by no fixed number of parameters, so "
+                "neither likelihood ratios nor AIC compare them. Use family='spline'."
+            )
+
+
+def _same_strata(ours: np.ndarray | None, theirs: np.ndarray | None) -> bool:
+    first, second = (0 if codes is None else codes for codes in (ours, theirs))
+    pairs = first * (np.max(second) + 1) + second
+    return len({len(np.unique(codes)) for codes in (first, second, pairs)}) == 1
 
 
 def _is_nested(inner: Fit, outer: Fit) -> bool:

@@ -87,6 +87,10 @@ class Model(ABC):
         """The public parameters of `theta[..., :]`, which may be complex."""
 
     @abstractmethod
+    def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
+        """The best theta for other rows in the same coding, or `Stalled`."""
+
+    @abstractmethod
     def distribution(self, theta: Floats, rows: NewRows | Cohort) -> Distribution:
         """Each row's distribution."""
 

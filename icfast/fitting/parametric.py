@@ -100,6 +100,9 @@ class ParametricModel(Model):
         solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary)
         return self.baseline.estimate(solver)
 
+    def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
+        return self.estimate(self.likelihoods(cohort, n_threads), len(cohort)).theta
+
     def inputs(self, theta: Floats, rows: NewRows | Cohort) -> Floats:
         """(inputs, rows): what the baseline's kernel takes for each row."""
         coef, intercepts, ancillary = self.split(theta)

@@ -146,6 +146,9 @@ class SurvivalCurve:
     def survival_limits(self, t: UserData, level: float = 0.95) -> tuple[Floats, Floats]:
         """Give pointwise confidence limits (low, high) for P(T > t).
 
+        They hold at any time, also inside one of `intervals`. On right-censored data they are
+        Greenwood's on the log-log scale. Each distinct step costs one sparse solve.
+
         Examples
         --------
         >>> import icfast

@@ -9,7 +9,7 @@ import numpy as np
 
 from icfast._typing import Floats, Indices, UserData
 from icfast.fitting.step.model import StepModel
-from icfast.fitting.step.variance import score_variance
+from icfast.fitting.step.scores import Projection
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.reading import read_cohort
 from icfast.inputs.rows import Sample, check_length, common_index
@@ -96,7 +96,7 @@ def logrank(
     cohort = replace(cohort, X=np.equal.outer(np.arange(k), codes).astype(np.float32).T)
     model.scaling = np.repeat([[0.0], [1.0]], k, axis=1)
     point = model.point(cohort, np.zeros(k), n_threads)
-    scores, variance = point.of_coef.gradient, score_variance(point, cohort)
+    scores, variance = point.of_coef.gradient, Projection(point).information()
     # The scores add up to 0, and a group that overlaps no other in time adds no contrast.
     sizes, axes = np.linalg.eigh(variance)
     real = sizes > 1e-8 * point.of_coef.information.diagonal().max()

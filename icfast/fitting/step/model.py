@@ -19,10 +19,10 @@ from icfast.fitting.newton import Ascent, ConvergenceError, maximize
 from icfast.fitting.results import Fit
 from icfast.fitting.solver import Estimate, Stalled
 from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint
-from icfast.fitting.step.scores import RowTerms
+from icfast.fitting.step.scores import Projection, RowTerms
 from icfast.fitting.step.start import starting_params
 from icfast.fitting.step.support import find_support
-from icfast.fitting.step.variance import covariances
+from icfast.fitting.step.variance import covariances, inverse_hessian
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
 
@@ -59,10 +59,10 @@ class StepModel(Model):
     def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
         likelihood = self._likelihood(cohort, n_threads, merge=True)
         try:
-            ascent = self.climb(likelihood)
+            ascent = _climb(likelihood)
             cov, robust_cov = np.empty((0, 0)), None
             if self.n_coef:
-                cov, robust_cov = covariances(ascent.point, cohort)
+                cov, robust_cov = covariances(Projection(ascent.point), cohort)
         except Stalled as stalled:
             from icfast.fitting.step.diagnosis import explain
 
@@ -72,11 +72,11 @@ class StepModel(Model):
         estimate = Estimate(theta, cov, loglik, ascent.n_iter)
         return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
 
-    def climb(self, likelihood: StepLikelihood) -> Ascent[StepPoint]:
-        ascent = maximize(likelihood, starting_params(likelihood))
-        if not ascent.converged:
-            raise Stalled(ascent.params[likelihood.n_nodes :])
-        return ascent
+    def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
+        likelihood = self._likelihood(cohort, n_threads)
+        ascent = _climb(likelihood)
+        inverse_hessian(Projection(ascent.point))
+        return ascent.params[likelihood.n_nodes :]
 
     def point(self, cohort: Cohort, theta: Floats, n_threads: int | None = None) -> StepPoint:
         """The fitted cohort's expansion at the fitted baseline and these coefficients."""
@@ -176,3 +176,10 @@ class StepModel(Model):
         early = (self.heights[:-1] == np.inf) & (self.strata[:-1] == self.strata[1:])
         if early.any():
             self.collapse = float(self.intervals[:-1, 1][early].max())
+
+
+def _climb(likelihood: StepLikelihood) -> Ascent[StepPoint]:
+    ascent = maximize(likelihood, starting_params(likelihood))
+    if not ascent.converged:
+        raise Stalled(ascent.params[likelihood.n_nodes :])
+    return ascent

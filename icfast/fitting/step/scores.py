@@ -22,13 +22,13 @@ class Projection:
         self.point, self.likelihood, self.system = point, point.likelihood, System(point)
         self.matrix = self.system.matrix(point.of_coef.information, DAMPINGS[0])
 
-    def solve(self, targets: Floats) -> Floats:
+    def solve(self, targets: Floats, accuracy: float = ACCURACY) -> Floats:
         """The heights' inverse information times each row of `targets`."""
         solved = np.empty_like(targets)
 
         def work(start: int, stop: int) -> None:
             for j in range(start, stop):
-                solution = self.matrix.solve(targets[j], ACCURACY)
+                solution = self.matrix.solve(targets[j], accuracy)
                 if solution is None:
                     raise Stalled(self.point.params[self.likelihood.n_nodes :])
                 solved[j] = solution
