@@ -1,5 +1,11 @@
 from . import reference as reference
 from ._kernels import simd as simd
+from .checks.attendance import VisitTest as VisitTest
+from .checks.attendance import visit_test as visit_test
+from .checks.describe import describe as describe
+from .checks.proportionality import proportionality_test as proportionality_test
+from .checks.retrodictive import RetrodictiveCheck as RetrodictiveCheck
+from .checks.retrodictive import retrodictive_check as retrodictive_check
 from .distributions.base import Distribution as Distribution
 from .distributions.flexible import PiecewiseExponential as PiecewiseExponential
 from .distributions.flexible import Spline as Spline
@@ -19,11 +25,14 @@ from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
 from .fitting.posterior import Posterior as Posterior
 from .fitting.results import Fit as Fit
+from .fitting.saving.files import load as load
 from .fitting.step.curve import SurvivalCurve as SurvivalCurve
 from .fitting.step.curve import npmle as npmle
 from .fitting.step.logrank import LogRank as LogRank
 from .fitting.step.logrank import logrank as logrank
-from .fitting.saving.files import load as load
+from .inputs.visits import from_visits as from_visits
+from .plots.residuals import plot_residuals as plot_residuals
+from .plots.retrodictive import plot_check as plot_check
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule
 

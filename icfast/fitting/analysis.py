@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+import icfast
 from icfast._typing import Floats
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from icfast.fitting.bootstrap import Bootstrap
     from icfast.fitting.posterior import Posterior
     from icfast.fitting.results import Fit
@@ -152,3 +155,7 @@ class Analyses:
         from icfast.fitting.posterior import sample
 
         return sample(cast("Fit", self), draws, prior, np.random.default_rng(rng))
+
+    def plot_residuals(self, *args: Any, **options: Any) -> Axes:
+        """Plot residuals, as `icfast.plot_residuals` describes."""
+        return icfast.plot_residuals(cast("Fit", self), *args, **options)

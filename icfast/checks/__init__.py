@@ -1,0 +1,1 @@
+"""Checks of a model against its data, and of the data themselves."""

@@ -1,0 +1,143 @@
+"""From visit records to one interval a subject."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from icfast._typing import Floats, Mask, UserData
+from icfast.inputs.messages import name_items
+from icfast.inputs.records import Records, read_records
+
+MAX_PADDED_VISITS = 200_000_000
+
+
+def from_visits(
+    records: UserData,
+    id: str,
+    time: str,
+    status: str,
+    origin: UserData = None,
+    unit: str | None = None,
+    *,
+    reversal: str = "raise",
+    positive_at_origin: str = "raise",
+) -> tuple[pd.DataFrame, Floats]:
+    """Turn assessment records, one row a visit in any order, into one interval a subject.
+
+    Parameters
+    ----------
+    records : data frame or dictionary of columns
+    id, time, status : str
+        The columns with the subject; the visit's time, as a number, a date or ISO 8601 text; and
+        whether the event had happened by then, as True or 1.
+    origin : str, date or number, optional
+        The column with each subject's time zero, or one for all. Dates need it.
+    unit : {"days", "seconds", "minutes", "hours", "weeks", "months", "years"}, optional
+        What dates are turned into; days by default. A year is 365.25 days and 12 months.
+    reversal : {"raise", "first_positive", "last_negative", "drop"}
+        For a negative visit after, or at the same time as, a positive one: refuse, believe the
+        first positive, believe the last negative, or leave the subject out.
+    positive_at_origin : {"raise", "drop"}
+        For a subject who was positive at or before the origin, and so never at risk.
+
+    Returns
+    -------
+    subjects : pandas.DataFrame
+        Sorted by ID: the ID, lower, upper (inf if never positive), and each other column that has
+        one value a subject, missing values aside.
+    attended : ndarray
+        Each subject's visit times up to the first positive one, padded with NaN. They depend on
+        the outcome, so they serve `retrodictive_check` but are no schedule to simulate on.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> records = {"id": [1, 1, 1, 2], "month": [3, 6, 9, 4], "positive": [0, 1, 1, 0]}
+    >>> subjects, attended = icfast.from_visits(records, "id", "month", "positive")
+    >>> subjects
+       id  lower  upper
+    0   1    3.0    6.0
+    1   2    4.0    inf
+    >>> attended
+    array([[ 3.,  6.],
+           [ 4., nan]])
+    """
+    _check_rule("reversal", reversal, ["raise", "first_positive", "last_negative", "drop"])
+    _check_rule("positive_at_origin", positive_at_origin, ["raise", "drop"])
+    read = read_records(records, id, time, status, origin, unit)
+    upper, kept = _first_positive(read, reversal, positive_at_origin)
+    own_upper = upper[read.subject]
+    lower = np.maximum.reduceat(np.where(read.time < own_upper, read.time, 0.0), read.starts)
+
+    columns = {id: read.ids, "lower": lower, "upper": upper}
+    for name in read.table.names:
+        if name not in (id, time, status) and (values := _constant(read, name)) is not None:
+            if name in columns:
+                raise ValueError(f"records has a column {name!r}, as the result does. Rename it.")
+            columns[name] = values
+    subjects = pd.DataFrame(columns)[kept].reset_index(drop=True)
+    return subjects, _attended(read, (read.time <= own_upper) & kept[read.subject], kept)
+
+
+def _check_rule(name: str, rule: str, rules: list[str]) -> None:
+    if rule not in rules:
+        raise ValueError(f"{name} must be one of {name_items(rules)}; got {rule!r}.")
+
+
+def _first_positive(read: Records, reversal: str, positive_at_origin: str) -> tuple[Floats, Mask]:
+    """The time of each subject's first positive visit that is believed, and who is kept."""
+    starts, time, positive = read.starts, read.time, read.positive
+    last_negative = np.maximum.reduceat(np.where(positive, -np.inf, time), starts)
+    if reversal == "last_negative":
+        positive = positive & (time > last_negative[read.subject])
+    upper = np.minimum.reduceat(np.where(positive, time, np.inf), starts)
+    reverses, prevalent = last_negative >= upper, upper <= 0
+    if reversal == "raise":
+        read.refuse(
+            reverses,
+            "A negative visit follows, or coincides with, a positive one",
+            'Correct the records, or pass reversal="first_positive", "last_negative" or "drop".',
+        )
+    kept = ~reverses if reversal == "drop" else np.ones(len(upper), bool)
+    if positive_at_origin == "raise":
+        read.refuse(
+            prevalent & kept,
+            "status is positive at or before the origin",
+            'They were never at risk: pass positive_at_origin="drop", or use an earlier origin.',
+        )
+    kept &= ~prevalent
+    read.refuse(
+        read.any_visit(time < 0) & kept,
+        "A visit is earlier than the origin",
+        "Check the dates; leave out screening visits, which say nothing of the time after it.",
+    )
+    if not kept.any():
+        raise ValueError("The rules for reversal and positive_at_origin drop every subject.")
+    return upper, kept
+
+
+def _constant(read: Records, name: str) -> pd.Series | None:
+    """Each subject's value of a column, or None if it changes within some subject."""
+    values = read.column(name, "from_visits")
+    first = values.groupby(read.subject).first()
+    known = values.notna().to_numpy()
+    same = np.array_equal(values[known], first.iloc[read.subject[known]])
+    return first if same else None
+
+
+def _attended(read: Records, wanted: Mask, kept: Mask) -> Floats:
+    repeats = np.r_[False, (np.diff(read.time) == 0) & (np.diff(read.subject) == 0)]
+    visits = np.flatnonzero(wanted & ~repeats)
+    subject = read.subject[visits]
+    n_visits = np.bincount(subject, minlength=len(kept))
+    read.refuse(
+        n_visits * kept.sum() > MAX_PADDED_VISITS,
+        f"Padded to a table, the visits would exceed {MAX_PADDED_VISITS:,} cells, given how many "
+        "there are",
+        "Check that id tells subjects apart, or convert the records in parts.",
+    )
+    attended = np.full((kept.sum(), n_visits.max()), np.nan)
+    place = np.arange(len(visits)) - (n_visits.cumsum() - n_visits)[subject]
+    attended[(kept.cumsum() - 1)[subject], place] = read.time[visits]
+    return attended

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import icfast
+from bench.studies import checks as study
+from icfast import proportionality_test
+from tests.cohorts import jacobian, visit_cohort
+
+LOWER, UPPER, X = visit_cohort(300, 2)
+
+
+@pytest.mark.parametrize("model", ["ph", "po"])
+@pytest.mark.parametrize("truncated", [False, True])
+def test_equals_the_score_test_by_finite_differences(model, truncated):
+    entry = LOWER / 2 * truncated
+    family = "weibull" if model == "ph" else "loglogistic"
+    fit = icfast.fit(LOWER, UPPER, X, family=family, model=model, entry=entry)
+
+    def loglik(theta):
+        shape = theta[3] + X @ theta[4:]
+        scale = np.exp(-(theta[2] + X @ theta[:2]) / shape)
+        d = (icfast.Weibull if model == "ph" else icfast.LogLogistic)(shape, scale)
+        return np.sum(d.log_prob(LOWER, UPPER) + d.cumulative_hazard(entry))
+
+    at = np.r_[fit.params[:3], np.exp(fit.params[3]), 0, 0]
+    score = jacobian(loglik, at)
+    information = -jacobian(lambda theta: jacobian(loglik, theta, 1e-4), at, 1e-4)
+    first = np.ix_(range(5), range(5))
+    table = proportionality_test(fit)
+    assert table.loc["GLOBAL", "statistic"] == pytest.approx(
+        score @ np.linalg.solve(information, score), rel=1e-4
+    )
+    assert table.loc["x0", "z"] == pytest.approx(
+        score[4] * np.sqrt(np.linalg.inv(information[first])[4, 4]), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "model"), [("weibull", "ph"), ("exponential", "ph"), ("loglogistic", "po")]
+)
+def test_accelerated_forms_give_the_same_test(family, model):
+    tables = (
+        proportionality_test(icfast.fit(LOWER, UPPER, X, family=family, model=form))
+        for form in ("aft", model)
+    )
+    pd.testing.assert_frame_equal(*tables, rtol=1e-5)
+
+
+def test_extreme_on_log_time_is_weibull():
+    with np.errstate(divide="ignore"):
+        logs = icfast.fit(np.log(LOWER), np.log(UPPER), X, family="extreme", offset=X[:, 0] ** 2)
+    times = icfast.fit(LOWER, UPPER, X, offset=X[:, 0] ** 2)
+    pd.testing.assert_frame_equal(proportionality_test(logs), proportionality_test(times))
+
+
+@pytest.mark.parametrize("family", ["weibull", "gompertz", "piecewise", "spline", "semiparametric"])
+def test_units_and_counts_do_not_matter(family):
+    counts = np.arange(300) % 3
+    options = {"family": family, "model": "ph"}
+    knots = np.array([0.5, 1.0]) if family in ("piecewise", "spline") else None
+    rows = np.repeat(np.arange(300), counts)
+    tables = []
+    for unit, at, weights in ((1, slice(None), counts), (1e6, rows, None)):
+        options |= {} if knots is None else {"knots": knots * unit}
+        fit = icfast.fit(
+            LOWER[at] * unit, UPPER[at] * unit, (X[at] + 9) * unit, counts=weights, **options
+        )
+        tables.append(proportionality_test(fit))
+    pd.testing.assert_frame_equal(*tables, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("case", study.CASES[study.proportionality])
+def test_calibrated_and_powerful(case):
+    true = [study.proportionality(case, False, np.random.default_rng(i)) for i in range(25)]
+    assert 0.33 < np.mean(true) < 0.67
+    assert study.proportionality(case.replace("00 ", "000 "), 2, np.random.default_rng(1)) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "no covariates"),
+        ({"X": X, "family": "lognormal"}, "neither proportional"),
+        ({"X": X, "family": "gamma"}, "neither proportional"),
+        ({"X": X, "family": "gengamma"}, "neither proportional"),
+        ({"X": X, "ancillary": X}, "ancillary"),
+    ],
+)
+def test_refusals_say_why(options, message):
+    with pytest.raises(ValueError, match=message):
+        proportionality_test(icfast.fit(LOWER, UPPER, **options))
+
+
+def test_one_visit_time_says_nothing_of_drift():
+    lower, upper = icfast.simulate(icfast.Exponential(1), icfast.Schedule([1]), size=300, rng=1)
+    with pytest.raises(ValueError, match="say nothing"):
+        proportionality_test(icfast.fit(lower, upper, X, family="exponential"))
