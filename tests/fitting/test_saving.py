@@ -141,6 +141,28 @@ def test_other_rows_are_refused(frame, keywords, message, path):
         loaded.with_rows("lower", "upper", data=frame, **{"cluster": "family", **keywords})
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME.assign(lower=2 * FRAME["lower"], upper=2 * FRAME["upper"]),
+        FRAME.assign(age=-FRAME["age"]),
+        FRAME.assign(age=FRAME["age"] + (FRAME.index == 7)),
+    ],
+)
+def test_other_rows_are_refused_by_a_step_baseline(frame, path):
+    loaded = reloaded(fitted(family="semiparametric"), path)
+    with pytest.raises(ValueError, match="not the rows that were fitted"):
+        loaded.with_rows("lower", "upper", data=frame)
+
+
+@pytest.mark.parametrize("lower", [[-3, -1, 0, 2, None], [0, 0, 1, 2, 0]])
+def test_step_baselines_off_the_positive_line(lower, path):
+    upper = [0, 1, 3, None, 2]
+    fit = icfast.fit(lower, upper, family="semiparametric")
+    loaded = reloaded(fit, path).with_rows(lower, upper)
+    np.testing.assert_array_equal(*(f.predict_survival(None, [-1, 0, 2]) for f in (loaded, fit)))
+
+
 def test_a_failed_save_leaves_the_old_file(path):
     path.write_text("old")
     with pytest.raises(ValueError, match="known transforms"):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
+from copy import copy
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
-from icfast._typing import UserData
+from icfast._typing import Floats, UserData
+from icfast.fitting.families import FAMILIES
+from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import needs_sandwich, score_variance
+from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.reading import read_cohort
 
@@ -18,36 +23,60 @@ from icfast.inputs.reading import read_cohort
 def attach_rows(
     fit: Fit, lower: UserData, upper: UserData, X: UserData, arguments: dict[str, UserData]
 ) -> Fit:
-    model = fit.spec
+    """Unlike a hash, the checks here allow another order of rows, or a trip through text."""
+    model, positive = copy(fit.spec), FAMILIES[fit.family].positive
     arguments = {"missing": "drop" if fit.n_dropped else "raise", **arguments}
+    n_threads = arguments.get("n_threads")
     cohort, _ = read_cohort(
-        lower, upper, X, positive=model.positive, encoding=model.encoding, **arguments
+        lower, upper, X, positive=positive, encoding=model.encoding, **arguments
     )
-    if difference := _difference(fit, cohort):
-        raise ValueError(
-            f"These are not the rows that were fitted: {difference}. Pass the same data, with the "
-            "same counts, sampling_weights, cluster, entry and cutoff; or fit the model again."
-        )
-    return replace(fit, rows=cohort, n_threads=arguments.get("n_threads"))
+    _check_counts(fit, cohort)
+    if isinstance(model, ParametricModel):
+        likelihood, (theta, cov, *_) = model.likelihood(cohort, n_threads), fit.estimate
+        loglik = likelihood(theta, 0).value
+        if fit.robust_cov is not None and math.isfinite(loglik):
+            cov = cov @ score_variance(likelihood, theta) @ cov
+    else:
+        assert isinstance(model, StepModel)
+        loglik, cov = _solve_steps_again(fit, model, cohort, n_threads)
+    if not math.isclose(loglik, fit.loglik, rel_tol=1e-10, abs_tol=1e-8):
+        _refuse(f"their log-likelihood is {loglik:.12g}, not {fit.loglik:.12g}")
+    if not np.allclose(cov.diagonal(), fit.working_cov.diagonal(), rtol=1e-6, atol=0):
+        _refuse("they give other standard errors")
+    return replace(fit, spec=model, rows=cohort, n_threads=n_threads)
 
 
-def _difference(fit: Fit, cohort: Cohort) -> str | None:
-    """Unlike a hash, these checks allow another order of rows, or a trip through text."""
+def _check_counts(fit: Fit, cohort: Cohort) -> None:
     if cohort.n_obs != fit.n_obs:
-        return f"they are {cohort.n_obs:,.0f} subjects, not {fit.n_obs:,.0f}"
+        _refuse(f"they are {cohort.n_obs:,.0f} subjects, not {fit.n_obs:,.0f}")
     for kind, count in cohort.kind_counts().items():
         if count != fit.kind_counts[kind]:
-            return f"{count:,.0f} are {kind}, not {fit.kind_counts[kind]:,.0f}"
+            _refuse(f"{count:,.0f} are {kind}, not {fit.kind_counts[kind]:,.0f}")
     if needs_sandwich(cohort) != (fit.robust_cov is not None):
-        return f"the fit had {'no ' * (fit.robust_cov is None)}sampling_weights or cluster"
-    model, (theta, cov, *_) = fit.spec, fit.estimate
-    assert isinstance(model, ParametricModel)
-    likelihood = model.likelihood(cohort)
-    loglik = likelihood(theta, 0).value
-    if not math.isclose(loglik, fit.loglik, rel_tol=1e-10, abs_tol=1e-8):
-        return f"their log-likelihood is {loglik:.12g}, not {fit.loglik:.12g}"
-    if fit.robust_cov is not None:
-        variances = (cov @ score_variance(likelihood, theta) @ cov).diagonal()
-        if not np.allclose(variances, fit.robust_cov.diagonal(), rtol=1e-6, atol=0):
-            return "their clusters or weights give other standard errors"
-    return None
+        _refuse(f"the fit had {'no ' * (fit.robust_cov is None)}sampling_weights or cluster")
+
+
+def _solve_steps_again(
+    fit: Fit, model: StepModel, cohort: Cohort, n_threads: int | None
+) -> tuple[float, Floats]:
+    """Give `model` the solver's form of its baseline, which is indexed by the rows' times."""
+    solved = copy(model)
+    try:
+        again = solved.fit(cohort, n_threads)
+    except ConvergenceError:
+        _refuse("their likelihood has no maximum")
+    if not np.allclose(again.estimate.theta, fit.estimate.theta, rtol=1e-6, atol=1e-6):
+        _refuse("they give other coefficients")
+    # The likelihood knows only the order of the times.
+    latest = (abs(m.intervals[np.isfinite(m.intervals)]).max(initial=0) for m in (solved, model))
+    if not math.isclose(*latest):
+        _refuse("their times are on another scale")
+    model.nodes, model.jumps = solved.nodes, solved.jumps
+    return again.loglik, again.working_cov
+
+
+def _refuse(difference: str) -> NoReturn:
+    raise ValueError(
+        f"These are not the rows that were fitted: {difference}. Pass the same data, with the "
+        "same counts, sampling_weights, cluster, entry and cutoff; or fit the model again."
+    ) from None
