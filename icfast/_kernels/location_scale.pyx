@@ -198,11 +198,12 @@ cdef inline void differentiate_two(Tile* tile, Work* work, Form form) noexcept n
                 c * (c * (c * eta_c + by_eta)), c * (c * (c * (c * c_c + 2.0 * by_c))),
             )
         else:
-            per_unit = work.per_unit[i]
-            put(
-                out + i, by_c, -c * by_eta * per_unit, c_c, -(c * eta_c + by_eta) * per_unit,
-                c * (c * eta_eta + by_eta) * per_unit * per_unit,
-            )
+            put(out + i, by_c, -c * by_eta, c_c, -(c * eta_c + by_eta), c * (c * eta_eta + by_eta))
+    for i in range(tile.n if form == SHAPE_SCALE else 0):  # inside, this stops GCC vectorising
+        per_unit = work.per_unit[i]
+        out[TILE + i] *= per_unit
+        out[3 * TILE + i] *= per_unit
+        out[4 * TILE + i] = out[4 * TILE + i] * per_unit * per_unit
 
 
 cdef inline void put(

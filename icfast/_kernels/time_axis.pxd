@@ -1,8 +1,8 @@
 # Bounds on the log-time axis, with the width carried in its own right.
 
-from libc.math cimport INFINITY, log, log1p
+from libc.math cimport INFINITY, fabs, log, log1p
 
-from icfast._kernels.row_model cimport Tile
+from icfast._kernels.row_model cimport TILE, Tile
 from icfast._kernels.vecmath cimport log_in_range
 
 
@@ -17,7 +17,7 @@ cdef inline void place_on_log_axis(
     cdef const double* upper = tile.upper
     cdef Py_ssize_t i, n = tile.n, n_extreme = 0, n_closed = 0
     cdef double growth, argument, result
-    cdef bint narrow
+    cdef double carried[TILE]  # a narrow row takes the log of upper / lower, and adds log(lower)
     for i in range(n):
         n_closed += upper[i] < INFINITY
         n_extreme += out_of_range(lower[i], per_unit[i]) | out_of_range(upper[i], per_unit[i])
@@ -30,18 +30,21 @@ cdef inline void place_on_log_axis(
             y_upper[i] = y_width[i] = INFINITY
     else:
         for i in range(n):
-            growth = (upper[i] - lower[i]) / lower[i]
-            narrow = growth < 0.4
-            argument = 1.0 + growth if narrow else upper[i] * per_unit[i]
-            result = log_in_range(argument, growth if narrow else argument - 1.0)
+            growth = (upper[i] - lower[i]) / fabs(lower[i])  # lower may be -0.0
+            argument = upper[i] * per_unit[i]
+            y_upper[i] = 1.0 + growth if growth < 0.4 else argument
+            y_width[i] = growth if growth < 0.4 else argument - 1.0
+            carried[i] = y_lower[i] if growth < 0.4 else 0.0
+        for i in range(n):
+            result = log_in_range(y_upper[i], y_width[i])
             result = INFINITY if upper[i] == INFINITY else result
-            y_upper[i] = y_lower[i] + result if narrow else result
-            y_width[i] = result if narrow else result - y_lower[i]
+            y_upper[i] = result + carried[i]
+            y_width[i] = result - (y_lower[i] - carried[i])
     for i in range(n if n_extreme else 0):
         if out_of_range(lower[i], per_unit[i]) or out_of_range(upper[i], per_unit[i]):
             y_lower[i] = log(lower[i]) + log(per_unit[i])
             y_upper[i] = log(upper[i]) + log(per_unit[i])
-            growth = (upper[i] - lower[i]) / lower[i]
+            growth = (upper[i] - lower[i]) / fabs(lower[i])
             y_width[i] = log1p(growth) if growth < INFINITY else y_upper[i] - y_lower[i]
 
 

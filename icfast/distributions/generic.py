@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 LARGEST = np.finfo(float).max
 # Quadrature starts with panels between these cumulative hazards, so that it misses no steep fall.
 PANEL_HAZARDS = np.array([1e-17, 1e-6, 0.02, 1.0, 6.0, 40.0, 1500.0])
-QUADRATURE_ROWS = 4096  # at a time, which bounds the memory
+QUADRATURE_ROWS, DRAW_ROWS = 4096, 32_768  # at a time, which bounds the memory
 
 
 def first_time(reached: Callable[[Floats], Mask], lower: Floats, upper: Floats) -> Floats:
@@ -41,8 +41,23 @@ def invert_cumulative_hazard(d: Distribution, hazard: Floats) -> Floats:
 def draw(
     d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
 ) -> Floats:
+    """The `uniform` quantiles of `d` within the bounds."""
+    shape, t = uniform.shape, np.empty(uniform.size)
+    for start in range(0, t.size, DRAW_ROWS):
+        block = slice(start, min(start + DRAW_ROWS, t.size))
+        part = d._rows(shape, np.arange(block.start, block.stop)) if d.batch_shape else d
+        t[block] = _draw_rows(
+            part, *(_at(x, shape, block) for x in (lower, upper, uniform)), n_threads
+        )
+    t = t.reshape(shape)
+    require(~np.isnan(t), "(lower, upper]", "an interval in which the event can happen")
+    return t
+
+
+def _draw_rows(
+    d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
+) -> Floats:
     """Invert the cumulative hazard, or bisect where that would err by 1e-7 in probability."""
-    shape = uniform.shape
     uniform = np.maximum(uniform, 2.0**-54)
     before = d._cumulative_hazard(lower)
     gain = np.where(upper == np.inf, np.inf, d._cumulative_hazard(upper) - before)
@@ -52,22 +67,25 @@ def draw(
     t = np.where(lower == upper, upper, t)
     rows = np.flatnonzero(~resolved & (lower < upper))
     if rows.size:
-        part = d._rows(shape, rows)
-        lower, upper, uniform = (_at(x, shape, rows) for x in (lower, upper, uniform))
-        (whole,) = part._log_prob(lower, upper, 0, n_threads)
-        possible = np.ones(shape, bool)
-        possible.flat[rows] = whole > -np.inf
-        require(possible, "(lower, upper]", "an interval in which the event can happen")
-        # Measure from the nearer end, where the share is known precisely.
-        early = uniform < 0.5
-        target = whole + np.log(np.where(early, uniform, 1 - uniform))
-
-        def reached(t: Floats) -> Mask:
-            piece = np.where(early, lower, t), np.where(early, t, upper)
-            return (part._log_prob(*piece, 0, n_threads)[0] >= target) == early
-
-        t.flat[rows] = first_time(reached, lower, upper)
+        t[rows] = _bisect(
+            d._rows(t.shape, rows), lower[rows], upper[rows], uniform[rows], n_threads
+        )
     return t
+
+
+def _bisect(
+    d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
+) -> Floats:
+    """NaN for an interval without probability."""
+    (whole,) = d._log_prob(lower, upper, 0, n_threads)
+    early = uniform < 0.5  # measure from the nearer end, where the share is known precisely
+    target = whole + np.log(np.where(early, uniform, 1 - uniform))
+
+    def reached(t: Floats) -> Mask:
+        piece = np.where(early, lower, t), np.where(early, t, upper)
+        return (d._log_prob(*piece, 0, n_threads)[0] >= target) == early
+
+    return np.where(whole > -np.inf, first_time(reached, lower, upper), np.nan)
 
 
 def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> Floats:
@@ -129,7 +147,7 @@ def _gauss_legendre() -> tuple[Floats, Floats]:
     return (nodes + 1) / 2, weights / 2
 
 
-def _at(values: Floats, shape: tuple[int, ...], rows: Indices) -> Floats:
+def _at(values: Floats, shape: tuple[int, ...], rows: Indices | slice) -> Floats:
     return np.broadcast_to(values, shape).flat[rows]
 
 

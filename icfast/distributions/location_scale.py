@@ -23,10 +23,12 @@ class _LocationScale(Distribution):
     def _kernel(self) -> LocationScale:
         return LocationScale(self._link, self._form, self.positive)
 
+    def _draws_kernel(self) -> LocationScaleDraws:
+        return LocationScaleDraws(self._link, self._form, self.positive)
+
     def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
-        kernel = LocationScaleDraws(self._link, self._form, self.positive)
         columns = [*self._columns(lower, upper, uniform.shape), uniform]
-        run_kernel(kernel, columns, [uniform], n_threads)
+        run_kernel(self._draws_kernel(), columns, [uniform], n_threads)
         return uniform
 
 
