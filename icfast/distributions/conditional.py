@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._typing import Floats, UserData
+from icfast.distributions import generic
 from icfast.distributions.base import Distribution
 from icfast.distributions.parameters import brief, require
 
@@ -48,11 +49,17 @@ class Conditional(Distribution):
         return (np.where(past, -np.inf, logp), *derivatives)
 
     def _cumulative_hazard(self, t: Floats) -> Floats:
-        # Soon after the start the difference cancels, but the interval's probability does not.
         at_start = self.whole._cumulative_hazard(self._start)
-        gain = self.whole._cumulative_hazard(t) - at_start
-        soon = -np.log1p(-np.exp(self._log_prob(self._start, t)[0]))
-        return np.where(t <= self._start, 0.0, np.where((gain < 0.5) & (t < np.inf), soon, gain))
+        gain = np.where(t <= self._start, 0.0, self.whole._cumulative_hazard(t) - at_start)
+        gain = np.broadcast_to(gain, self._broadcast(t=t)).copy()
+        # Soon after the start the difference cancels, but the interval's probability does not.
+        rows = np.flatnonzero(
+            (gain < 0.01 * np.minimum(at_start, 50)) & (t > self._start) & (t < np.inf)
+        )
+        if rows.size:
+            part, soon = self._rows(gain.shape, rows), np.broadcast_to(t, gain.shape).flat[rows]
+            gain.flat[rows] = -np.log1p(-np.exp(part._log_prob(part._start, soon)[0]))
+        return gain
 
     def _hazard(self, t: Floats) -> Floats:
         return np.where(t < self._start, 0.0, self.whole._hazard(t))
@@ -61,6 +68,13 @@ class Conditional(Distribution):
         total = self.whole._cumulative_hazard(self._start) + hazard
         t = np.maximum(self.whole._inverse_cumulative_hazard(total), self._start)
         return np.where(hazard == 0, self._start, t)
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        area, hazard = self.whole._restricted_mean, self.whole._cumulative_hazard(self._start)
+        mean = self._start + (area(t) - area(self._start)) * np.exp(hazard)
+        cancels = (hazard > 7) | ((hazard < 1e-12) & (self._start < 0))  # in either tail
+        mean = np.where(cancels, generic.restricted_mean(self, t, cancels), mean)
+        return np.where(t <= self._start, t, mean)
 
     def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
         require(np.asarray(upper > self._start), "upper", "later than the time given")

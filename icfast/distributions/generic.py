@@ -46,12 +46,11 @@ def draw(
     for start in range(0, t.size, DRAW_ROWS):
         block = slice(start, min(start + DRAW_ROWS, t.size))
         part = d._rows(shape, np.arange(block.start, block.stop)) if d.batch_shape else d
-        t[block] = _draw_rows(
-            part, *(_at(x, shape, block) for x in (lower, upper, uniform)), n_threads
-        )
-    t = t.reshape(shape)
-    require(~np.isnan(t), "(lower, upper]", "an interval in which the event can happen")
-    return t
+        low, high, share = (_at(x, shape, block) for x in (lower, upper, uniform))
+        t[block] = _draw_rows(part, low, high, share, n_threads)
+    possible = ~np.isnan(t).reshape(shape)
+    require(possible, "(lower, upper]", "an interval in which the event can happen")
+    return t.reshape(shape)
 
 
 def _draw_rows(

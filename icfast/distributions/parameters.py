@@ -12,7 +12,7 @@ from icfast.inputs.messages import name_rows
 from icfast.inputs.numbers import as_floats
 
 
-def require(valid: Mask, name: str, demand: str) -> None:
+def require(valid: Mask | np.bool_, name: str, demand: str) -> None:
     """Refuse the argument `name` unless it is `valid` everywhere."""
     if not valid.all():
         where = f"; see {name_rows(~valid)}" if valid.ndim else ""

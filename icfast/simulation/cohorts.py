@@ -64,12 +64,14 @@ def simulate(
         times = np.asarray(d.sample(shape, entry, cutoff, rng))
         cell = _count_below(edges[..., 1:-1], times)
     else:
-        cumulative = schedule.cell_probs(d, entry, cutoff).cumsum(axis=-1)
+        cumulative = schedule.cell_probs(d, entry, cutoff)
+        for k in range(1, cumulative.shape[-1]):  # cumsum is slow along a short axis
+            cumulative[..., k] += cumulative[..., k - 1]
         cell = _count_below(cumulative[..., :-1], (1 - rng.random(shape)) * cumulative[..., -1])
 
-    place = cell + np.arange(0, edges.size, edges.shape[-1]).reshape(edges.shape[:-1])
-    lower = np.asarray(np.maximum(edges.take(place), entry))
-    upper = np.asarray(np.minimum(edges.take(place + 1), cutoff))
+    own = (np.arange(len(edges)),) if edges.ndim == 2 else ()
+    lower = np.asarray(np.maximum(edges[*own, cell], entry))
+    upper = np.asarray(np.minimum(edges[*own, cell + 1], cutoff))
     exact = np.flatnonzero(cell == 0)
     if method == "censor":
         exact_times = times.take(exact)

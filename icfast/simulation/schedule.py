@@ -77,13 +77,15 @@ class Schedule:
         origin = 0.0 if positive else -np.inf
         until = origin if self.exact_until is None else self.exact_until
         advice = "at least 0 for a family on positive times"
-        require(~(self.visits < origin).any(axis=-1), "visits", advice)
+        if (self.visits < origin).any():
+            require(~(self.visits < origin).any(axis=-1), "visits", advice)
         require(np.asarray(until >= origin), "exact_until", advice)
         rows = self.visits.shape[:-1] or np.shape(until)
-        edges = np.empty((*rows, self.visits.shape[-1] + 3))
-        edges[..., 0], edges[..., 1], edges[..., -1] = origin, until, np.inf
-        edges[..., 2:-1] = self.visits
-        return np.fmax.accumulate(edges, axis=-1, out=edges)
+        edges = np.empty((self.visits.shape[-1] + 3, *rows))  # a contiguous run for each limit
+        edges[0], edges[1], edges[-1] = origin, until, np.inf
+        for k, visit in enumerate(self.visits.T, start=2):
+            np.fmax(edges[k - 1], visit, out=edges[k, ...])
+        return edges.T
 
     def cell_probs(
         self, d: Distribution, entry: UserData = None, cutoff: UserData = None
@@ -99,19 +101,21 @@ class Schedule:
         """
         entry, cutoff = read_window(d, entry, cutoff)
         edges = self.edges(d.positive)
-        subject_shape(d, edges, entry, None)
-        edges = np.clip(edges, entry[..., None], cutoff[..., None])
-        lower, upper = edges[..., :-1], edges[..., 1:]
+        shape = subject_shape(d, edges, entry, None)
+        # Cells come first, so that NumPy's inner loops run over the subjects.
+        edges = np.moveaxis(np.broadcast_to(edges, (*shape, edges.shape[-1])), -1, 0)
+        edges = np.clip(edges, entry, cutoff, out=np.empty(edges.shape))
+        lower, upper = edges[:-1], edges[1:]
         empty = lower == upper
-        logp = d[..., None].log_prob(
-            np.where(empty, -np.inf, lower), np.where(empty, np.inf, upper)
-        )
-        logp = np.where(empty, -np.inf, logp)
+        (probs,) = d._log_prob(np.where(empty, d._origin, lower), np.where(empty, np.inf, upper))
+        probs[empty] = -np.inf
         # Scaled by the largest cell, as a window far in a tail has a probability that underflows.
-        largest = logp.max(axis=-1, keepdims=True)
-        require(largest[..., 0] > -np.inf, "(entry, cutoff]", "a window in which events can happen")
-        probs = np.exp(logp - largest)
-        return probs / probs.sum(axis=-1, keepdims=True)
+        largest = probs.max(axis=0)
+        require(largest > -np.inf, "(entry, cutoff]", "a window in which events can happen")
+        probs -= largest
+        np.exp(probs, out=probs)
+        probs /= probs.sum(axis=0)
+        return np.moveaxis(probs, 0, -1)
 
     def realistic(
         self,

@@ -66,7 +66,8 @@ def test_heavy_tails():
     assert_allclose(icfast.LogLogistic(0.5, 1).restricted_mean(9), 6 - 2 * np.log(4), rtol=1e-12)
     assert icfast.LogLogistic(1, 2).mean() == np.inf
     slow = icfast.LogLogistic(1.002, 2)  # a quarter of its mean lies past the largest double
-    assert_allclose(slow.given(0).mean(), slow.mean(), rtol=1e-9)
+    with np.errstate(all="ignore"):
+        assert_allclose(generic.restricted_mean(slow, np.array(np.inf)), slow.mean(), rtol=1e-9)
     flat = icfast.Weibull(0.004, 1)
     assert_allclose(flat.restricted_mean(2), integrate.quad(flat.survival, 0, 2)[0], rtol=1e-8)
 
@@ -98,6 +99,7 @@ def test_given_far_in_the_tail():
     rest = icfast.Weibull(1, 2).given([0, 4000])
     assert_allclose(rest.mean(), [2, 4002], rtol=1e-12)
     assert_allclose(rest[1].survival(4002), np.exp(-1), rtol=1e-10)
+    assert_allclose(icfast.Normal(3, 1).given([-np.inf, -1e30, -10]).mean(), 3, rtol=1e-12)
     assert rest[:, None].survival([1, 2, 3]).shape == (2, 3)
 
 
