@@ -1,3 +1,4 @@
+# cython: boundscheck=False
 """An outside extension that calls icfast without the GIL."""
 
 from icfast.cython_api cimport WEIBULL, draw, log_prob_grad
@@ -9,6 +10,8 @@ def score(const double[:] lower, const double[:] upper, double shape, double sca
     cdef double[2] grad
     cdef double total = 0, by_shape = 0, by_scale = 0
     cdef Py_ssize_t i
+    if len(lower) != len(upper):
+        raise ValueError("lower and upper differ in length")
     with nogil:
         for i in range(lower.shape[0]):
             total += log_prob_grad(WEIBULL, lower[i], upper[i], params, grad)

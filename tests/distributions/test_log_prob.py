@@ -6,6 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icfast
+from icfast._kernels.links import Link
+from icfast._kernels.location_scale import Form, LocationScale
+from icfast.distributions.base import run_kernel
 from tests import expected
 from tests.distributions.families import FAMILIES
 
@@ -99,6 +102,22 @@ def test_no_information_and_overflow(family, on_each_simd):
     assert (on_each_simd(d.log_prob, lower, upper) <= 0).all()
     assert (on_each_simd(d.log_prob, ends[1:-1], np.inf) <= 0).all()
     assert (on_each_simd(d.log_prob, ends[1:-1], ends[1:-1]) <= 0).all()
+
+
+@pytest.mark.parametrize("link", Link)
+def test_kernels_give_nan_for_a_negative_slope_or_a_nan_predictor(link):
+    """A fit's line search relies on this to step back."""
+    kernel = LocationScale(link, Form.LINEAR, True)
+    for upper, eta, slope in (2, 0, -1), (2, np.nan, 1), (1, np.nan, 1), (np.inf, np.nan, 1):
+        logp = np.zeros(20)
+        run_kernel(kernel, [np.full(20, float(x)) for x in (1, upper, eta, slope)], [logp], 1)
+        assert np.isnan(logp).all()
+
+
+def test_negative_zero_is_an_open_bound():
+    d = icfast.Weibull(1.5, 4)
+    assert d.log_prob(-0.0, 3) == d.log_prob(0, 3)
+    assert d.survival(-0.0) == 1
 
 
 def test_textbook_values():

@@ -49,7 +49,6 @@ def test_yields_to_ctrl_c():
             map_blocks(work, 20_000, 1, n_threads=3)
     finally:
         signal.signal(signal.SIGINT, previous)
-    time.sleep(0.05)
     count = len(started)
     time.sleep(0.05)
-    assert len(started) == count < 20_000
+    assert len(started) <= count + 2 < 20_000  # each other thread may have taken one more block
