@@ -1,0 +1,16 @@
+from typing import Any
+
+from icfast._typing import Floats, Indices
+
+def add_dense(
+    values: Any, centre: Floats, basis: Floats, weights: Floats, sums: Floats, gaps: Floats
+) -> None: ...
+def add_sparse(
+    starts: Indices,
+    samples: Indices,
+    values: Floats,
+    basis: Floats,
+    weights: Floats,
+    sums: Floats,
+    gaps: Floats,
+) -> None: ...

@@ -1,0 +1,1 @@
+"""Many features at once: testing each, and selecting among them."""

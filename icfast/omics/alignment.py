@@ -1,0 +1,151 @@
+"""Finds each fitted row's sample among the features. Whatever is in doubt is refused."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from icfast._typing import Indices, UserData
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.messages import name_items, refuse_rows
+from icfast.inputs.numbers import as_array
+from icfast.omics.sources import Source
+
+IN_ORDER = "in_order=True if the features' rows are those given to fit, in the same order"
+
+
+def align(cohort: Cohort, source: Source, sample_ids: UserData, in_order: bool) -> Indices:
+    """For each row of the cohort, its position among the source's samples."""
+    if in_order:
+        if sample_ids is not None:
+            raise ValueError("sample_ids and in_order=True both say how to match rows. Give one.")
+        samples = _by_position(cohort, source)
+        if cohort.ids is not None and source.sample_ids is not None:
+            _refuse_contradiction(cohort.ids, as_array(source.sample_ids), samples)
+        return samples
+    ids = source.sample_ids if sample_ids is None else sample_ids
+    if ids is None and cohort.ids is None:
+        _refuse_reordered_frame(cohort, source)
+        return _by_position(cohort, source)
+    if ids is None:
+        raise ValueError(
+            "null_fit has id=, but features has no sample IDs (a default row index is not taken "
+            f"for them). Pass sample_ids, or {IN_ORDER}."
+        )
+    if cohort.ids is None:
+        raise ValueError(
+            "features has sample IDs, but null_fit has none to match them with. "
+            f"Fit the null model with id=, or pass {IN_ORDER}."
+        )
+    ids = np.atleast_1d(as_array(ids))
+    if ids.shape != source.shape[:1]:
+        raise ValueError(
+            f"sample_ids has shape {ids.shape} but features has {source.shape[0]} rows. "
+            "Give one ID for each row of features, which is samples by features."
+        )
+    return _by_id(cohort, ids, source)
+
+
+def _by_position(cohort: Cohort, source: Source) -> Indices:
+    n_given, (n_samples, n_features) = len(cohort) + cohort.n_dropped, source.shape
+    if n_samples == n_given:
+        return np.arange(n_given) if cohort.kept is None else cohort.kept
+    remedy = "Give a row for each, or match samples by ID with id= and sample_ids."
+    if n_features == n_given:
+        remedy = "It must be samples by features: transpose it."
+    elif n_samples == len(cohort):
+        remedy = f"Include the {cohort.n_dropped} that the fit dropped; they are dropped here too."
+    raise ValueError(f"features has {n_samples} rows but null_fit was given {n_given}. {remedy}")
+
+
+def _refuse_reordered_frame(cohort: Cohort, source: Source) -> None:
+    """A frame numbered 0, 1, 2, ... against a fit whose frame had these numbers shuffled."""
+    index = cohort.index
+    if index is None or source.names is None or index.dtype.kind not in "iu":
+        return
+    numbers = np.arange(len(index))
+    if not index.is_monotonic_increasing and np.array_equal(np.sort(index), numbers):
+        raise ValueError(
+            "null_fit was given a frame whose rows had been reordered, but those of features are "
+            f"numbered 0, 1, 2 and so on. Match them by ID with id= and sample_ids, or pass {IN_ORDER}."
+        )
+
+
+def _by_id(cohort: Cohort, ids: Any, source: Source) -> Indices:
+    import pandas as pd
+
+    place = cohort.index if cohort.kept is None else None
+    refuse_rows(pd.isna(cohort.ids), place, "null_fit's id is missing", "Give every row an ID.")
+    _refuse_repeats(cohort)
+    wanted, offered = _comparable(cohort.ids, ids)
+    # Samples that the fit does not use may have any ID, or none.
+    candidates = np.flatnonzero(offered.isin(wanted))
+    offered = offered[candidates]
+    if not offered.is_unique:
+        raise ValueError(
+            f"features has more than one sample with the ID "
+            f"{name_items(offered[offered.duplicated()].unique(), 3)}. Keep one row for each ID."
+        )
+    found = offered.get_indexer(wanted)
+    if (absent := found < 0).any():
+        remedy = "Fit the null model on the samples that have features."
+        if source.names is not None and wanted.isin(source.names).all():
+            remedy = "They are its columns, and it must be samples by features: transpose it."
+        elif absent.all():
+            remedy = f"Its own IDs are {name_items(ids, 3)}. Write the two in the same way."
+        raise ValueError(
+            f"features has no sample for {absent.sum()} of null_fit's {len(wanted)} IDs: "
+            f"{name_items(cohort.ids[absent], 3)}. {remedy}"
+        )
+    return candidates[found]
+
+
+def _refuse_repeats(cohort: Cohort) -> None:
+    """Rows may share a sample, as two eyes do, only if the fit knows that they are dependent."""
+    import pandas as pd
+
+    ids = pd.Index(cohort.ids)
+    if ids.is_unique:
+        return
+    if cohort.cluster is not None:
+        ids = ids[~pd.MultiIndex.from_arrays([ids, cohort.cluster]).duplicated()]
+    if not ids.is_unique:
+        raise ValueError(
+            f"null_fit has more than one row with the ID "
+            f"{name_items(ids[ids.duplicated()].unique(), 3)}. Keep one row for each ID or, if "
+            "they are records of one subject, fit with cluster= set to the subject."
+        )
+
+
+def _refuse_contradiction(fitted: Any, ids: Any, samples: Indices) -> None:
+    wanted, offered = _comparable(fitted, ids)
+    if (wrong := (offered[samples] != wanted) & wanted.isin(offered)).any():
+        raise ValueError(
+            f"in_order=True, but the IDs {name_items(fitted[wrong], 3)} are in other rows of "
+            "features than of null_fit. Leave in_order out, so that samples are matched by ID."
+        )
+
+
+def _comparable(first: Any, second: Any) -> tuple[Any, Any]:
+    """Both as indexes. Unless both are integers they are text, so 7, 7.0 and "7" are one ID."""
+    import pandas as pd
+
+    if first.dtype == second.dtype and first.dtype.kind in "iu":
+        return pd.Index(first), pd.Index(second)
+    return pd.Index(_as_text(first), dtype=object), pd.Index(_as_text(second), dtype=object)
+
+
+def _as_text(ids: Any) -> list[str]:
+    return [item if type(item) is str else _spelled(item) for item in ids.tolist()]
+
+
+def _spelled(item: Any) -> str:
+    if isinstance(item, bytes):
+        return item.decode()
+    if isinstance(item, float | np.floating) and abs(item) > 2**53:
+        raise ValueError(
+            f"The sample ID {item} is a float too large to be exact. Read IDs as text or integers."
+        )
+    return str(int(item)) if isinstance(item, Real) and item % 1 == 0 else str(item)  # type: ignore[call-overload]

@@ -1,0 +1,181 @@
+"""A few features of all samples, in each of the forms that have a kernel."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from icfast._kernels.feature_sums import add_dense, add_sparse
+from icfast._kernels.genotypes import add_genotypes, pack
+from icfast._typing import Floats, Indices, Mask
+from icfast.omics.panel import N_WEIGHTS, Panel, Sums, aligned_zeros
+
+KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int8))
+COPIES = np.array([2.0, np.nan, 1.0, 0.0])  # of the counted allele, by PLINK's two-bit code
+BYTE_COPIES = COPIES[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+WIDENED_VALUES = 2**21  # at once, where compact values are turned into floats
+
+
+class Block(ABC):
+    """Missing values are NaN."""
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def at(self, samples: Indices) -> Floats:
+        """(samples, features): the values of a few samples."""
+
+    @abstractmethod
+    def columns(self, features: Indices) -> Floats:
+        """(samples, features): a new array of the values of a few features."""
+
+    @abstractmethod
+    def sums(self, panel: Panel, centre: Floats) -> Sums: ...
+
+    def departures(self, j: int, centre: float) -> tuple[Indices | None, Floats]:
+        """Samples and their values less `centre`; those left out equal it. None is all samples."""
+        return None, self.columns(np.array([j]))[:, 0] - centre
+
+    def products(self, matrix: Any, centre: Floats, fill: Floats, features: Indices) -> Any:
+        """A sparse matrix times these features less their centres, with `fill` in their gaps."""
+        values = self.columns(features)
+        values -= centre[features]
+        np.copyto(values, fill[features], where=np.isnan(values))
+        return matrix @ values
+
+    def batches(self, features: Indices) -> list[Indices]:
+        """The features in groups small enough for `columns`."""
+        size = max(1, WIDENED_VALUES // self.shape[0])
+        return [features[start : start + size] for start in range(0, len(features), size)]
+
+    def _replace_with_dense(self, sums: Sums, which: Mask, panel: Panel, centre: Floats) -> Sums:
+        for features in self.batches(np.flatnonzero(which)):
+            dense = Dense(self.columns(features)).sums(panel, centre[features])
+            for part, values in zip(sums, dense, strict=True):
+                part[features] = values
+        return sums
+
+
+class Dense(Block):
+    def __init__(self, values: Any) -> None:
+        self.values, self.shape = values, values.shape
+
+    def at(self, samples: Indices) -> Floats:
+        return self.values[samples].astype(np.float64)
+
+    def columns(self, features: Indices) -> Floats:
+        return self.values[:, features].astype(np.float64, copy=False)
+
+    def sums(self, panel: Panel, centre: Floats) -> Sums:
+        sums, gaps = np.zeros((2, self.shape[1], panel.basis.shape[1] + N_WEIGHTS))
+        add_dense(self.values, centre, panel.basis, panel.weights, sums, gaps)
+        return panel.split(sums, gaps)
+
+
+class Sparse(Block):
+    """Compressed columns of float64, without duplicate entries."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape = matrix, matrix.shape
+        self.starts, self.samples = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+
+    def at(self, samples: Indices) -> Floats:
+        return self.matrix[samples].toarray()
+
+    def columns(self, features: Indices) -> Floats:
+        return self.matrix[:, features].toarray()
+
+    def sums(self, panel: Panel, centre: Floats) -> Sums:
+        sums, gaps = np.zeros((2, self.shape[1], panel.basis.shape[1] + N_WEIGHTS))
+        entries = self.starts, self.samples, self.matrix.data
+        add_sparse(*entries, panel.basis, panel.weights_by_sample, sums, gaps)
+        return self._replace_with_dense(panel.split(sums, gaps), centre != 0, panel, centre)
+
+    def departures(self, j: int, centre: float) -> tuple[Indices | None, Floats]:
+        if centre:
+            return super().departures(j, centre)
+        own = slice(self.starts[j], self.starts[j + 1])
+        return self.samples[own], self.matrix.data[own].copy()
+
+    def products(self, matrix: Any, centre: Floats, fill: Floats, features: Indices) -> Any:
+        if centre[features].any():
+            return super().products(matrix, centre, fill, features)
+        values = self.matrix[:, features]
+        fill = np.repeat(fill[features], np.diff(values.indptr))
+        np.copyto(values.data, fill, where=np.isnan(values.data))
+        return matrix @ values
+
+
+class Genotypes(Block):
+    """`packed` is (bytes, variants), in PLINK's codes."""
+
+    def __init__(self, packed: Any, n_samples: int) -> None:
+        self.packed, self.shape = packed, (n_samples, packed.shape[1])
+
+    def at(self, samples: Indices) -> Floats:
+        return BYTE_COPIES[self.packed[samples // 4], samples[:, None] % 4]
+
+    def columns(self, features: Indices) -> Floats:
+        copies = BYTE_COPIES.take(self.packed[:, features].T, axis=0)
+        return copies.reshape(len(features), -1)[:, : self.shape[0]].T
+
+    def sums(self, panel: Panel, centre: Floats) -> Sums:
+        k, basis = panel.n_vectors, panel.genotype_basis
+        end = k + N_WEIGHTS
+        sums, gaps = (aligned_zeros(self.shape[1], basis.shape[1]) for _ in range(2))
+        doubled = np.where(np.arange(basis.shape[1]) < end, 2.0, 4.0)
+        add_genotypes(self.packed, basis, doubled, sums, gaps)
+        # The sums of w, g w and g^2 w give the weight of each genotype, and so any power.
+        present, centre = panel.totals - gaps[:, :end], centre[:, None]
+        first, second = sums[:, k : k + 3], sums[:, end : end + 3]
+        one, two = 2 * first - second, (second - first) / 2
+        by_copies = [present[:, k : k + 3] - one - two, one, two]
+        powers = sum(
+            weight[:, [0, 1, 2, 1]] * abs(copies - centre) ** [1, 2, 2, 4]
+            for copies, weight in enumerate(by_copies)
+        )
+        return Sums(sums[:, :k] - centre * present[:, :k], powers, gaps[:, :k], gaps[:, k:end])
+
+
+class Bytes(Genotypes):
+    """int8 values. A feature of only 0, 1, 2 and -127 is genotypes, in which -127 is missing."""
+
+    def __init__(self, values: Any) -> None:
+        n, m = values.shape
+        packed = np.zeros((-(-n // 4), m), np.uint8, "F" if values.strides[0] == 1 else "C")
+        self.values, self.foreign = values, np.zeros(m, bool)
+        pack(values, packed, self.foreign)
+        super().__init__(packed, n)
+
+    def at(self, samples: Indices) -> Floats:
+        return np.where(self.foreign, self.values[samples], super().at(samples))
+
+    def columns(self, features: Indices) -> Floats:
+        columns, foreign = super().columns(features), self.foreign[features]
+        columns[:, foreign] = self.values[:, features[foreign]]
+        return columns
+
+    def sums(self, panel: Panel, centre: Floats) -> Sums:
+        if self.foreign.all():
+            return Dense(self.values).sums(panel, centre)
+        return self._replace_with_dense(super().sums(panel, centre), self.foreign, panel, centre)
+
+
+def is_ready(values: Any) -> bool:
+    """Whether the kernels can read this array where it lies."""
+    return (
+        type(values) is np.ndarray
+        and values.dtype in KERNEL_TYPES
+        and values.flags.aligned
+        and values.itemsize in values.strides
+    )
+
+
+def dense_block(values: Any) -> Block:
+    """The block for an array of any real type."""
+    if not is_ready(values):
+        is_small = values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 2
+        values = values.astype(np.int8 if is_small else np.float64)
+    return Bytes(values) if values.dtype == np.int8 else Dense(values)

@@ -1,0 +1,73 @@
+"""PLINK 1 binary genotypes: a .bed file with its .bim and .fam."""
+
+from __future__ import annotations
+
+import csv
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from icfast.omics.blocks import Block, Genotypes
+from icfast.omics.sources import VIEWED_VALUES, Source
+
+MAGIC = b"\x6c\x1b\x01"  # the last byte says that each variant's samples are adjacent
+
+
+class PlinkSource(Source):
+    """Counts copies of the first allele in the .bim file. Samples go by the .fam file's IID."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if self.path.suffix != ".bed":
+            raise ValueError(
+                f"features is the path {str(path)!r}, which does not end in .bed. Give a PLINK "
+                ".bed file, or read the file into an array, a data frame or an AnnData."
+            )
+        with self.path.open("rb") as file:
+            if file.read(3) != MAGIC:
+                raise ValueError(
+                    f"features: {self.path.name} is not a variant-major PLINK .bed file. "
+                    "Write one with `plink --make-bed`."
+                )
+        samples, variants = self._read(".fam"), self._read(".bim")
+        self.shape = len(samples), len(variants)
+        self.n_bytes = -(-len(samples) // 4)
+        size, expected = self.path.stat().st_size, len(MAGIC) + self.n_bytes * len(variants)
+        if size != expected:
+            raise ValueError(
+                f"features: {self.path.name} has {size:,} bytes, but the {len(samples):,} samples "
+                f"in its .fam file and the {len(variants):,} variants in its .bim file need "
+                f"{expected:,}. Use the three files that were written together."
+            )
+        self.sample_ids, self.names = samples[1].to_numpy(), variants[1].to_numpy()
+        names = {0: "chromosome", 3: "position", 4: "counted_allele", 5: "other_allele"}
+        self.annotations = variants[list(names)].rename(columns=names)
+
+    @property
+    def block_size(self) -> int:
+        return max(self._features_in(VIEWED_VALUES), 512)  # enough to pay for the kernel's tables
+
+    def block(self, start: int, stop: int) -> Block:
+        offset, shape = len(MAGIC) + start * self.n_bytes, (stop - start, self.n_bytes)
+        packed = np.memmap(self.path, np.uint8, "r", offset, shape)
+        return Genotypes(np.asarray(packed).T, self.shape[0])
+
+    def _read(self, suffix: str) -> Any:
+        import pandas as pd
+
+        path = self.path.with_suffix(suffix)
+        kinds: Any = dict.fromkeys(range(6), str) | ({3: np.int64} if suffix == ".bim" else {})
+        try:
+            table = pd.read_csv(
+                path, sep=r"\s+", header=None, dtype=kinds, na_filter=False, quoting=csv.QUOTE_NONE
+            )
+        except ValueError as error:
+            raise ValueError(f"features: {path.name} could not be read: {error}") from error
+        if table.shape[1] != 6:
+            raise ValueError(
+                f"features: {path.name} has {table.shape[1]} columns, where PLINK writes 6. "
+                "Write the files again with `plink --make-bed`."
+            )
+        return table

@@ -1,0 +1,174 @@
+"""Tail probabilities of scores that are far from normal.
+
+A subject's residual r has a null distribution that depends on its risk and on its visits, of which
+those after an event are unknown. Its own log-likelihood l stands in for both:
+K(t) = t r - l(t) + l(0), with t added to the linear predictor, is the cumulant generating function
+of r in an exponential family, such as one visit under proportional odds or an exact time under
+proportional hazards, and exp(t r - K(t)) has expectation 1 under any schedule. A feature's K is the
+sum over subjects, and Barndorff-Nielsen's formula turns its saddlepoint into a tail probability.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from icfast._typing import Floats, Indices
+from icfast.omics.blocks import Block
+from icfast.omics.score import Scores, ScoreTest
+
+SMALLEST_Z = 2.0
+TOLERATED_ERROR = 0.1  # a bound on the normal approximation's error in log p
+LIGHT_TILT = 0.2  # rows tilted by less than this many jumps are summed through three cumulants
+RARE_SHARE = 1 / 8  # with fewer rows off its centre than this, the others count as normal
+BATCH_ROWS = 2**15
+MAX_ITER = 60
+
+
+class Tilt(NamedTuple):
+    """One feature, less its regression on the covariates: its heavy rows, and the rest in sum."""
+
+    rows: Indices
+    values: Floats
+    rest_variance: float
+    rest_third: float
+    squared_scores: float
+
+
+class Saddlepoint:
+    def __init__(self, test: ScoreTest) -> None:
+        self.test, self.null = test, test.null
+        self.variances = test.weights * test.curvature
+        self.squared_scores = test.weights * test.slope**2
+        # The size of the residuals that make a score skewed: near 1 for a rare event's.
+        self.jump = np.sqrt(np.sum(self.squared_scores * test.slope**2) / self.squared_scores.sum())
+        sampled, self.design_effect = self.null.cohort.sampling_weights, 1.0
+        if sampled is not None:
+            self.design_effect = np.sum(self.squared_scores * sampled) / self.squared_scores.sum()
+        self.in_order = np.array_equal(test.samples, np.arange(test.n_samples))
+
+    def log_p(self, block: Block, scores: Scores, z: Floats) -> Floats:
+        """Two-sided: twice the tail on the score's own side."""
+        from scipy.special import log_ndtr
+
+        log_tail = log_ndtr(-abs(z))
+        skew_bound = self.jump * np.sqrt(abs(scores.fourth) * self.design_effect) / scores.adjusted
+        is_normal = abs(z) ** 3 * skew_bound / 6 < TOLERATED_ERROR
+        wanted = np.flatnonzero((abs(z) > SMALLEST_Z) & ~is_normal)
+        tilts, n_rows = [], 0
+        for count, j in enumerate(wanted, 1):
+            tilts.append(self._tilt(block, scores, j))
+            n_rows += len(tilts[-1].rows)
+            if n_rows > BATCH_ROWS or count == len(wanted):
+                batch = wanted[count - len(tilts) : count]
+                log_tail[batch] = self._log_tail(tilts, scores, batch, log_tail[batch])
+                tilts, n_rows = [], 0
+        return np.minimum(log_tail + np.log(2), 0.0)
+
+    @cached_property
+    def _thirds(self) -> Floats:
+        """Each row's third cumulant, by a difference of its second."""
+        step = 1e-5 / self.jump
+        curvature = self.null.shifted(slice(None))(step)[2]
+        return (self.test.weights * curvature - self.variances) / step
+
+    @cached_property
+    def _row_of_sample(self) -> Indices | None:
+        """-1 for a sample that is not used; None if some sample has several rows."""
+        rows = np.full(self.test.n_samples, -1)
+        rows[self.test.samples] = np.arange(len(self.test.samples))
+        return rows if np.count_nonzero(rows >= 0) == len(self.test.samples) else None
+
+    def _departures(self, block: Block, scores: Scores, j: int) -> tuple[Any, Floats]:
+        """The rows where a rare feature leaves its centre, or else all rows; and by how much."""
+        samples, x = block.departures(j, scores.centre[j])
+        if scores.n_missing[j]:
+            x[np.isnan(x)] = scores.fill[j]
+        most = RARE_SHARE * len(self.variances)
+        if samples is not None:
+            if len(samples) < most and self._row_of_sample is not None:
+                rows = self._row_of_sample[samples]
+                used = (rows >= 0) & (x != 0)
+                return rows[used], x[used]
+            x = np.bincount(samples, x, self.test.n_samples)
+        x = x if self.in_order else x[self.test.samples]
+        departs = x != 0
+        rows = np.flatnonzero(departs) if np.count_nonzero(departs) < most else slice(None)
+        return rows, x[rows]
+
+    def _tilt(self, block: Block, scores: Scores, j: int) -> Tilt:
+        rows, x = self._departures(block, scores, j)
+        design, strata, fitted = self.test.design, self.null.cohort.strata, scores.fitted[j]
+        p = design.shape[1]
+        x -= np.einsum("ij,j->i", design[rows], fitted[:p])
+        x -= fitted[p] if strata is None else fitted[p + strata[rows]]
+        least = LIGHT_TILT * scores.adjusted[j] / abs(scores.score[j] * self.jump)
+        heavy = np.flatnonzero(abs(x) > least)
+        values, squares = x[heavy], x * x
+        squared_scores = 0.0
+        if self.test.is_robust:
+            squared_scores = np.einsum("i,i->", squares, self.squared_scores[rows])
+        x[heavy] = 0.0
+        heavy = heavy if isinstance(rows, slice) else rows[heavy]
+        variance = scores.adjusted[j] - np.einsum("i,i,i->", values, values, self.variances[heavy])
+        third = np.einsum("i,i,i->", squares, x, self._thirds[rows])
+        return Tilt(heavy, values, variance, third, squared_scores)
+
+    def _log_tail(
+        self, tilts: list[Tilt], scores: Scores, batch: Indices, normal: Floats
+    ) -> Floats:
+        from scipy.special import log_ndtr
+
+        gain, t, curvature = self._solve(tilts, scores.score[batch], scores.adjusted[batch])
+        # K allows for the covariates alone. The rest of the variance's correction scales it.
+        scale = scores.adjusted[batch] / scores.variance[batch]
+        if self.test.is_robust:
+            # Few events make a sandwich small, but equally so the sum that it is divided by here.
+            unclustered = np.array([tilt.squared_scores for tilt in tilts])
+            scale = unclustered / (self.test.dispersion * scores.variance[batch])
+        w, u = np.sqrt(2 * gain * scale), abs(t) * np.sqrt(np.maximum(curvature, 0.0) * scale)
+        # Where a score reaches the edge of its range u vanishes, and Chernoff's bound is exact.
+        log_tail = np.fmin(log_ndtr(-w - np.log(u / w) / w), -w * w / 2)
+        return np.maximum(log_tail, normal) if self.test.is_robust else log_tail
+
+    def _solve(
+        self, tilts: list[Tilt], score: Floats, variance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The greatest t score - K(t) of each feature, with its t and K''(t)."""
+        rows, x = (np.concatenate([tilt[k] for tilt in tilts]) for k in range(2))
+        owner = np.repeat(np.arange(len(tilts)), [len(tilt.rows) for tilt in tilts])
+        weights, terms = self.test.weights[rows], self.null.shifted(rows)
+        null_logp, null_slope, _ = terms(0.0)
+        # The rest is a Poisson variable with the same three cumulants.
+        rest = np.maximum([tilt.rest_variance for tilt in tilts], 1e-12 * variance)
+        reach = LIGHT_TILT * variance / abs(score)
+        jump = np.clip([tilt.rest_third for tilt in tilts] / rest, -reach, reach)
+        jump = np.where(abs(jump) < 1e-5 * reach, 1e-5 * reach, jump)
+
+        def expand(t: Floats) -> Floats:
+            shift = t[owner] * x
+            logp, slope, curvature = terms(shift)
+            by_row = null_logp - logp + shift * null_slope, x * (null_slope - slope), x * x * curvature
+            grown = np.expm1(jump * t)
+            light = [(grown - jump * t) / jump**2, grown / jump, grown + 1]
+            heavy = [np.bincount(owner, weights * part, len(t)) for part in by_row]
+            K = rest * light + heavy
+            return np.array([t * score - K[0], score - K[1], K[2]])
+
+        t, point = np.zeros(len(score)), np.array([0 * score, score, variance])
+        largest = np.zeros(len(score))
+        np.maximum.at(largest, owner, abs(x))
+        longest = 3 / (self.jump * largest)
+        for _ in range(MAX_ITER):
+            step = np.clip(point[1] / abs(point[2]), -longest, longest)
+            # A feature that has converged stays put, so it does not depend on its neighbours.
+            is_moving = step * point[1] > 1e-10 * (1 + point[0])
+            if not is_moving.any():
+                break
+            trial = expand(t + step)
+            better = is_moving & (trial[0] > point[0]) & np.isfinite(trial).all(axis=0)
+            t, point = np.where(better, t + step, t), np.where(better, trial, point)
+            longest = np.where(better, 2 * longest, np.where(is_moving, abs(step) / 2, longest))
+        return point[0], t, point[2]
