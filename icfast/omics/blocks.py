@@ -176,6 +176,8 @@ def is_ready(values: Any) -> bool:
 def dense_block(values: Any) -> Block:
     """The block for an array of any real type."""
     if not is_ready(values):
-        is_small = values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 2
+        is_small = values.dtype == np.int8 or (
+            values.dtype.kind != "f" and values.min() >= 0 and values.max() <= 2
+        )
         values = values.astype(np.int8 if is_small else np.float64)
     return Bytes(values) if values.dtype == np.int8 else Dense(values)

@@ -80,24 +80,30 @@ class NullModel(ABC):
         unit = self.unit * scaling[1, self.spec.n_coef]
         return coef * unit, np.sqrt(variance) * unit
 
+    def by_stratum(self, by_input: Floats) -> Any:
+        """Derivatives by each row's inputs, as those by the intercepts; sparse if there are strata."""
+        if self.cohort.strata is None:
+            return by_input
+        from scipy.sparse import csc_array
+
+        k, n = by_input.shape
+        params = (self.cohort.strata[:, None] * k + np.arange(k)).ravel()
+        entries = by_input.T.ravel(), params, k * np.arange(n + 1)
+        return csc_array(entries, shape=(k * self.spec.n_strata, n))
+
     def shifted(self, rows: Indices | slice) -> Callable[[Any], Terms]:
         """The terms of these rows, as a function of what is added to their linear predictors."""
         kernel, (predictor, *others) = self.kernel(), (values[rows] for values in self.inputs)
         lower, upper = (bound[rows] for bound in self.bounds)
-        n, k = len(predictor), kernel.n_params
         window = [end[rows] for end in self.window if end is not None]
         if window:
             lower, upper = np.maximum(lower, window[0]), np.minimum(upper, window[1])
 
-        def interval(bounds: list[Floats], predictor: Floats) -> Terms:
-            logp, gradient, hessian = np.empty(n), np.empty((n, k)), np.empty((n, k, k))
-            rowwise.log_prob(kernel, [*bounds, predictor, *others], logp, gradient, hessian, 0, n)
-            return logp, gradient[:, 0], -hessian[:, 0, 0]
-
         def terms(shift: Any) -> Terms:
-            own = interval([lower, upper], predictor + shift)
+            inputs = [predictor + shift, *others]
+            own = row_terms(kernel, [lower, upper, *inputs])
             if window:
-                for term, whole in zip(own, interval(window, predictor + shift), strict=True):
+                for term, whole in zip(own, row_terms(kernel, [*window, *inputs]), strict=True):
                     term -= whole
             return own
 
@@ -140,10 +146,13 @@ class ParametricNull(NullModel):
         return theta[j], cov[j] @ score_variance(spec.likelihood(cohort, 1), theta) @ cov[j]
 
 
-def null_model(fit: Fit) -> NullModel:
-    if not isinstance(fit, Fit):
-        raise ValueError(
-            f"null_fit is a {type(fit).__name__}. Give the result of icfast.fit on the outcome "
-            "and the covariates, without the features."
-        )
-    return ParametricNull(fit)
+def row_terms(kernel: RowModel, columns: list[Floats]) -> Terms:
+    """`columns` are the bounds, then the kernel's inputs."""
+    n, k = len(columns[0]), kernel.n_params
+    logp, gradient, hessian = np.empty(n), np.empty((n, k)), np.empty((n, k, k))
+    rowwise.log_prob(kernel, columns, logp, gradient, hessian, 0, n)
+    return logp, gradient[:, 0], -hessian[:, 0, 0]
+
+
+def as_dense(matrix: Any) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray(order="C")

@@ -150,7 +150,11 @@ class Saddlepoint:
         def expand(t: Floats) -> Floats:
             shift = t[owner] * x
             logp, slope, curvature = terms(shift)
-            by_row = null_logp - logp + shift * null_slope, x * (null_slope - slope), x * x * curvature
+            by_row = (
+                null_logp - logp + shift * null_slope,
+                x * (null_slope - slope),
+                x * x * curvature,
+            )
             grown = np.expm1(jump * t)
             light = [(grown - jump * t) / jump**2, grown / jump, grown + 1]
             heavy = [np.bincount(owner, weights * part, len(t)) for part in by_row]

@@ -14,7 +14,7 @@ from icfast.fitting.results import Fit
 from icfast.fitting.summary import as_ratio
 from icfast.inputs.numbers import as_array
 from icfast.omics.alignment import align
-from icfast.omics.null_model import null_model
+from icfast.omics.null_model import NullModel, ParametricNull
 from icfast.omics.saddlepoint import Saddlepoint
 from icfast.omics.score import OK, SEPARATED, STATUSES, ScoreTest
 from icfast.omics.sources import Source, open_source
@@ -196,6 +196,19 @@ class Scanner:
             weights = None if counts is None else counts[~missing]
             feature[missing] = np.average(feature[~missing], weights=weights)
         return feature
+
+
+def null_model(fit: Fit) -> NullModel:
+    if not isinstance(fit, Fit):
+        raise ValueError(
+            f"null_fit is a {type(fit).__name__}. Give the result of icfast.fit on the outcome "
+            "and the covariates, without the features."
+        )
+    if fit.family != "semiparametric":
+        return ParametricNull(fit)
+    from icfast.omics.step_null import StepNull
+
+    return StepNull(fit)
 
 
 def assemble(parts: Sequence[Part]) -> Part:

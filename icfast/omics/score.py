@@ -9,7 +9,7 @@ import numpy as np
 from icfast._typing import Floats, Indices
 from icfast.fitting.sandwich import needs_sandwich, squared_weights
 from icfast.omics.blocks import Block
-from icfast.omics.null_model import Expansion, NullModel
+from icfast.omics.null_model import Expansion, NullModel, as_dense
 from icfast.omics.panel import Panel
 
 STATUSES = ("ok", "constant", "collinear", "separated", "all missing", "infinite", "no information")
@@ -75,7 +75,9 @@ class ScoreTest:
         score, size, square = products[:, 0], powers[:, 0], powers[:, 1]
         sparse_products, by_cluster = self._sparse_products(block, centre, fill)
         cross, with_scores = (
-            np.hstack([products[:, 3 + k * self.n_dense :][:, : self.n_dense], *sparse_products[k:][:1]])
+            np.hstack(
+                [products[:, 3 + k * self.n_dense :][:, : self.n_dense], *sparse_products[k:][:1]]
+            )
             for k in range(2)
         )
         cross -= score[:, None] * self.drift
@@ -111,7 +113,9 @@ class ScoreTest:
         k, p, size = len(at_null.cross), self.null.spec.n_coef, len(at_null.cov)
         n_baseline = k * self.null.spec.n_strata
         order, first = np.r_[:p, p + n_baseline : size, p : p + n_baseline], size - n_baseline
-        information, self.cov = (m[np.ix_(order, order)] for m in (at_null.information, at_null.cov))
+        information, self.cov = (
+            m[np.ix_(order, order)] for m in (at_null.information, at_null.cov)
+        )
         self.linear = np.r_[:p, first:size:k]
         self.other = np.setdiff1d(np.arange(size), self.linear)
         self.linear_cov = np.linalg.inv(information[np.ix_(self.linear, self.linear)])
@@ -122,24 +126,20 @@ class ScoreTest:
         self.drift = np.zeros(size)
         if at_null.scale_input is not None:
             scales = slice(first + at_null.scale_input, size, k)
-            self.drift[scales] = information.diagonal()[scales] / information.diagonal()[scales].sum()
+            self.drift[scales] = (
+                information.diagonal()[scales] / information.diagonal()[scales].sum()
+            )
 
     def _by_parameter(self, by_input: Floats) -> tuple[list[Floats], list[Any]]:
         """Derivatives by each row's inputs as those by the parameters: vectors, then any matrix."""
-        cohort, spec, k = self.null.cohort, self.null.spec, len(by_input)
+        cohort, spec = self.null.cohort, self.null.spec
         vectors = list(self.design.T * by_input[0])
         if cohort.ancillary is not None:
             vectors += list(spec.standardise(cohort.ancillary, spec.n_coef).T * by_input[1])
-        if cohort.strata is None:
-            return [*vectors, *by_input], []
-        from scipy.sparse import csc_array
-
-        params = (cohort.strata[:, None] * k + np.arange(k)).ravel()
-        entries = by_input.T.ravel(), params, k * np.arange(len(cohort) + 1)
-        matrix = csc_array(entries, shape=(k * spec.n_strata, len(cohort)))
-        if matrix.shape[0] > MOST_DENSE_BASELINE:
+        matrix = self.null.by_stratum(by_input)
+        if cohort.strata is not None and matrix.shape[0] > MOST_DENSE_BASELINE:
             return vectors, [matrix]
-        return [*vectors, *matrix.toarray(order="C")], []
+        return [*vectors, *as_dense(matrix)], []
 
     def _add_sandwich(self, scores: Floats, vectors: list[Floats], sparse: list[Any]) -> Floats:
         """Extend the lists to give a feature's score's covariance with the null scores.
@@ -160,7 +160,7 @@ class ScoreTest:
             parts = [part @ totals.T for part in parts]
             own, squares = totals @ diags_array(self.slope), np.zeros(n)
             self.by_cluster = self._by_sample(own)
-        self.meat = np.block([[_dense(a @ b.T) for b in parts] for a in parts])
+        self.meat = np.block([[as_dense(a @ b.T) for b in parts] for a in parts])
         vectors += list(parts[0] @ own)
         sparse += [part @ own for part in parts[1:]]
         return squares
@@ -181,7 +181,7 @@ class ScoreTest:
         if self.sparse or self.by_cluster is not None:
             for features in block.batches(np.arange(len(centre))):
                 for matrix, out in zip(self.sparse, products, strict=True):
-                    out[features] = _dense(block.products(matrix, centre, fill, features)).T
+                    out[features] = as_dense(block.products(matrix, centre, fill, features)).T
                 if self.by_cluster is not None:
                     totals = block.products(self.by_cluster, centre, fill, features)
                     squares[features] = (totals * totals).sum(axis=0)
@@ -225,7 +225,3 @@ def _times(rows: Floats, matrix: Floats) -> Floats:
 
 def _dots(first: Floats, second: Floats) -> Floats:
     return np.einsum("ij,ij->i", np.ascontiguousarray(first), np.ascontiguousarray(second))
-
-
-def _dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

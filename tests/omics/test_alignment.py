@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import icfast
+
+NUMBERS = np.arange(1000, 1400)
+TEXT = NUMBERS.astype(str)
+ORDER = np.random.default_rng(0).permutation(400)
+
+
+@pytest.mark.parametrize("fitted", [NUMBERS, TEXT, NUMBERS * 1.0, pd.Categorical(TEXT)])
+@pytest.mark.parametrize(
+    "offered", [NUMBERS.astype(np.int32), TEXT, NUMBERS * 1.0, TEXT.astype("S")]
+)
+def test_ids_of_any_type_are_matched(study, same, fitted, offered):
+    lower, upper, X, features = study()
+    table = icfast.scan(icfast.fit(lower, upper, X, id=fitted), features[ORDER], offered[ORDER])
+    same(table, icfast.scan(icfast.fit(lower, upper, X), features))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_dropped_and_extra_samples_are_ignored(study, same, order):
+    lower, upper, X, features = study(effect=0.3)
+    kept = np.arange(400) % 7 > 0
+    expected = icfast.scan(icfast.fit(lower[kept], upper[kept], X[kept]), features[kept])
+    X[~kept, 1], features[~kept] = np.nan, np.inf
+    features = np.asarray(features, order=order)
+    same(icfast.scan(icfast.fit(lower, upper, X, missing="drop"), features), expected)
+    null = icfast.fit(lower, upper, X, missing="drop", id=TEXT)
+    same(icfast.scan(null, features[kept], TEXT[kept]), expected)
+    frame = pd.DataFrame(features, TEXT).iloc[ORDER]
+    extra = pd.DataFrame(np.nan, ["control", "control", None], frame.columns)
+    same(icfast.scan(null, pd.concat([extra, frame])), expected)
+
+
+def test_rows_of_one_cluster_may_share_a_sample(study, same):
+    lower, upper, X, features = study()
+    subject = np.arange(400) // 2
+    null = icfast.fit(lower, upper, X, id=subject, cluster=subject)
+    expected = icfast.scan(null, features[subject], in_order=True)
+    same(icfast.scan(null, features[:200], np.arange(200)), expected)
+
+
+def test_in_order_overrides_ids_on_one_side(study, same):
+    lower, upper, X, features = study()
+    plain, named = icfast.fit(lower, upper, X), icfast.fit(lower, upper, X, id=TEXT)
+    expected = icfast.scan(plain, features)
+    same(icfast.scan(plain, pd.DataFrame(features, TEXT), in_order=True), expected)
+    same(icfast.scan(named, features, in_order=True), expected)
+    with pytest.raises(ValueError, match="in other rows"):
+        icfast.scan(named, pd.DataFrame(features, TEXT[ORDER]), in_order=True)
+
+
+@pytest.mark.parametrize(
+    ("ids", "change", "message"),
+    [
+        (None, lambda values: pd.DataFrame(values, TEXT), "null_fit has none"),
+        (None, lambda values: pd.DataFrame(values).iloc[ORDER], "null_fit has none"),
+        (None, np.transpose, "transpose"),
+        (None, lambda values: values[1:], "399 rows"),
+        (TEXT, np.asarray, "no sample IDs"),
+        (ORDER, pd.DataFrame, "default row index"),
+        (ORDER, lambda values: pd.DataFrame(values, np.arange(400).astype(str)), "default row"),
+        (TEXT, lambda values: pd.DataFrame(values, TEXT)[1:], "1 of null_fit's 400 IDs: '1000'"),
+        (TEXT, lambda values: pd.DataFrame(values, TEXT, list("abcdef")).T, "transpose"),
+        (NUMBERS, lambda values: pd.DataFrame(values, np.char.add("0", TEXT)), "'01000'"),
+        (TEXT, lambda values: pd.DataFrame(values, TEXT).iloc[[*ORDER, 0]], "more than one sample"),
+        (NUMBERS // 2, lambda values: pd.DataFrame(values, NUMBERS // 2)[::2], "more than one row"),
+        ([None, *TEXT[1:]], lambda values: pd.DataFrame(values, TEXT), "missing in row 0"),
+        (NUMBERS + 2**60, lambda values: pd.DataFrame(values, NUMBERS + 2.0**60), "too large"),
+    ],
+)
+def test_doubt_is_refused(study, ids, change, message):
+    lower, upper, X, features = study()
+    with pytest.raises(ValueError, match=message):
+        icfast.scan(icfast.fit(lower, upper, X, id=ids), change(features))
+
+
+def test_a_sorted_cohort_is_not_matched_to_unsorted_features(study):
+    lower, upper, _, features = study()
+    null = icfast.fit("a", "b", data=pd.DataFrame({"a": lower, "b": upper}).sort_values("a"))
+    with pytest.raises(ValueError, match="reordered"):
+        icfast.scan(null, pd.DataFrame(features))
