@@ -13,7 +13,7 @@ from libc.stdlib cimport free
 from icfast._kernels.arrays cimport checked_data, doubles, new_matrix
 from icfast._kernels.gram cimport add_products, column_sum, padded
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, hessian_term, term_count
-from icfast._kernels.scratch cimport allocate
+from icfast._kernels.scratch cimport allocate, prefetch
 from icfast._kernels.vecmath cimport at_least, at_most
 
 cnp.import_array()
@@ -239,12 +239,14 @@ cdef inline void add_predictor(
     double* standardised, double* predictor,
 ) noexcept nogil:
     """Standardise a tile of covariates and add its linear predictor."""
-    cdef Py_ssize_t i, j, at
+    cdef Py_ssize_t i, j, at, item_size = 4 if source.single else 8
     cdef double centre, per_scale, slope
     cdef double* column
     for j in range(source.n_columns):
         centre, per_scale, slope = source.centre[j], source.per_scale[j], coef[j]
         column, at = standardised + j * TILE, j * source.n_rows + first
+        # A tile's stretch of a column is too short for the processor to learn to read ahead.
+        prefetch(source.data + (at + TILE) * item_size, TILE * item_size)
         if source.single:
             for i in range(n):
                 column[i] = ((<const float*>source.data)[at + i] - centre) * per_scale
