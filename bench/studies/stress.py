@@ -32,7 +32,9 @@ def awkward_cohort(seed):
     X = np.array([draws[k] for k in rng.permutation(4)[:p]], float).reshape(p, n).T
     times = rng.weibull(rng.choice([0.3, 1, 1.5, 8]), n) * np.exp(np.tanh(X) @ rng.normal(size=p))
     n_visits = int(rng.choice([1, 1, 2, 4, 12]))
-    gaps = rng.uniform(0.1, 3, (rng.choice([1, n, n]), n_visits)) / n_visits * rng.choice([0.2, 1, 3])
+    gaps = (
+        rng.uniform(0.1, 3, (rng.choice([1, n, n]), n_visits)) / n_visits * rng.choice([0.2, 1, 3])
+    )
     visits = np.broadcast_to(gaps.cumsum(axis=1), (n, n_visits))
     if rng.random() < 0.3:
         visits, times = np.ceil(visits * 4) / 4, np.ceil(times * 4) / 4
@@ -40,7 +42,10 @@ def awkward_cohort(seed):
     gap = (visits < times[:, None]).sum(axis=1)
     lower, upper = visits[np.arange(n), gap - 1], visits[np.arange(n), gap]
     seen = rng.random(n) < rng.choice([0, 0, 0.3, 1])
-    lower, upper = np.where(seen, times * (1 - rng.choice([0, 1e-12])), lower), np.where(seen, times, upper)
+    lower, upper = (
+        np.where(seen, times * (1 - rng.choice([0, 1e-12])), lower),
+        np.where(seen, times, upper),
+    )
     unit = rng.choice([1, 1, 1e-9, 3e7])
     options = {}
     if rng.random() < 0.25:
@@ -97,7 +102,9 @@ def check_maximum(fit, lower, upper, X, options):
     for move in (axes * np.minimum(0.01 * np.sqrt(abs(sizes)), 0.01)).T:
         for side in (-1, 1):
             nearby = fit.spec.distribution(theta + side * move, fit.cohort)
-            assert loglik_of(nearby, lower, upper, options) < value + slack, "a higher point is near"
+            assert loglik_of(nearby, lower, upper, options) < value + slack, (
+                "a higher point is near"
+            )
 
 
 def outcome(seed, only=None):
@@ -117,7 +124,12 @@ def outcome(seed, only=None):
             assert exists is None or "did not reach" not in str(error), f"{family}: no cause named"
             return refusal_kind(error)
         assert exists is not False, f"{family}: fitted where no maximum exists"
-        check_maximum(fit, lower, upper, X, options)
+        try:
+            check_maximum(fit, lower, upper, X, options)
+        except ValueError as error:
+            if "beyond floating point" not in str(error):
+                raise
+            return "fitted, but too flat to predict from"
     return "fitted"
 
 

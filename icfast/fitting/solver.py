@@ -11,9 +11,11 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
 from icfast.fitting.newton import Ascent, P, maximize
+from icfast.fitting.quasi_newton import QuasiNewton
 
 WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
 WARM_START_ROWS = 30_000
+WIDE = 60  # parameters from which a dozen gradients cost less than three Hessians
 
 
 class Estimate(NamedTuple):
@@ -82,5 +84,9 @@ class Solver:
         )
         if not rough.converged:
             return None
+        if len(start) >= WIDE:
+            guessing = QuasiNewton(partial(evaluate, order=1), rough.point)
+            rough = maximize(guessing, rough.params, max_iter=30)
+            self.n_iter += rough.n_iter
         ascent = maximize(evaluate, rough.params, max_iter=50)
         return ascent if ascent.converged else None

@@ -198,6 +198,18 @@ def test_warm_start_survives_what_its_sample_misses():
     assert_maximum(icfast.fit(lower, upper, X), lower, upper, X)
 
 
+def test_large_wide_fit_ends_at_the_exact_maximum():
+    fit = icfast.fit(*visit_cohort(32_000, 60))
+    point = fit.spec.likelihood(fit.cohort)(fit.estimate.theta)
+    assert_allclose(point.newton_step()[0], 0, atol=1e-12)
+    assert_allclose(fit.estimate.cov, point.covariance(), atol=1e-12)
+
+
+def test_prediction_for_a_wild_covariate():
+    fit = icfast.fit(LOWER, UPPER, X[:, 0])
+    assert_array_equal(fit.predict_survival([-1e9, 1e9], 1.0), [[0], [1]])
+
+
 def test_many_columns_match_the_reference():
     lower, upper, X = visit_cohort(301, 23)
     fit, oracle = icfast.fit(lower, upper, X), reference.fit(lower, upper, X)

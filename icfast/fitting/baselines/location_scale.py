@@ -15,7 +15,7 @@ from icfast._kernels.spread import time_spread
 from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
 from icfast.distributions.base import Distribution
-from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.baselines.base import Baseline, exp_of_log_scale
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
@@ -98,9 +98,10 @@ class LocationScaleBaseline(Baseline):
         mu = inputs[0] if accelerated else -inputs[0] * sigma
         if not member.log_time:
             return member.distribution(self.origin + self.unit * mu, self.unit * sigma)
+        mu = mu + math.log(self.unit)
         if member.link == Link.NORMAL:
-            return member.distribution(mu + math.log(self.unit), sigma)
-        scale = self.unit * np.exp(mu)
+            return member.distribution(mu, sigma)
+        scale = exp_of_log_scale(mu, sigma)
         return member.distribution(*((1 / sigma, scale) if member.free_slope else (1 / scale,)))
 
     def estimate(self, solver: Solver) -> Estimate:
