@@ -84,9 +84,9 @@ class Solver:
         )
         if not rough.converged:
             return None
-        if len(start) >= WIDE:
+        if len(start) >= WIDE and type(rough.point) is Quadratic:  # not under constraints
             guessing = QuasiNewton(partial(evaluate, order=1), rough.point)
-            rough = maximize(guessing, rough.params, max_iter=30)
-            self.n_iter += rough.n_iter
+            closer = maximize(guessing, rough.params, max_iter=30)
+            rough.params, self.n_iter = closer.params, self.n_iter + closer.n_iter
         ascent = maximize(evaluate, rough.params, max_iter=50)
         return ascent if ascent.converged else None
