@@ -12,6 +12,7 @@ import numpy as np
 
 import icfast
 from bench.case import Data, Python, R
+from icfast._kernels import AVAILABLE
 
 # R set-ups that give a data frame `d` and a formula `f`: icenReg's takes 0 and Inf as open
 # bounds, and survival's wants NA.
@@ -41,7 +42,7 @@ def icfast_fit(name: str = "icfast", **options: Any) -> Python:
 def restricted(ours: Python) -> list[Python]:
     """The same call on one thread, and with AVX2 where the default is wider."""
     settings = {"one thread": {"ICFAST_NUM_THREADS": "1"}}
-    if icfast.simd() == "avx512":
+    if "avx512" in AVAILABLE:  # not icfast.simd(): every worker must list the same contestants
         settings["AVX2"] = {"ICFAST_SIMD": "avx2"}
     return [replace(ours, name=f"{ours.name}, {name}", env=env) for name, env in settings.items()]
 
