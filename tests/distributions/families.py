@@ -74,6 +74,22 @@ def normal(z):
     return (tail, 1 - tail) if z < 0 else (1 - tail, tail)
 
 
+def gamma(k, x):
+    if x > 1e300:
+        return mp.mpf(1), mp.mpf(0)
+    tail = mp.gammainc(k, *((0, x) if x < k + 30 else (x,)), regularized=True)
+    return (tail, 1 - tail) if x < k + 30 else (1 - tail, tail)
+
+
+def gengamma(t, mu, sigma, q):
+    k = mp.mpf(q) ** -2
+    return gamma(k, k * mp.exp(q * (mp.log(t) - mu) / sigma))[:: 1 if q > 0 else -1]
+
+
+def gompertz(t, shape, rate):
+    return from_hazard(rate * mp.expm1(min(shape * t, 740)) / shape)
+
+
 SHAPE_SCALE = [(1.5, 4.0), (0.4, 3e-9), (25.0, 2e7), (1.0, 1.0)]
 MU_SIGMA = [(0.0, 1.0), (1.25, 0.05), (-6.0, 3.0)]
 
@@ -85,4 +101,7 @@ FAMILIES = [
     Family("Normal", MU_SIGMA, lambda t, mu, sigma: normal((t - mu) / sigma)),
     Family("Logistic", MU_SIGMA, lambda t, mu, sigma: logistic((t - mu) / sigma)),
     Family("ExtremeValue", MU_SIGMA, lambda t, mu, sigma: extreme((t - mu) / sigma)),
+    Family("Gamma", [(2.3, 0.5), (0.3, 2e6), (41.7, 3.0)], lambda t, k, rate: gamma(k, rate * t)),
+    Family("GenGamma", [(0.5, 0.7, 1.3), (-4.0, 0.3, -0.6), (1.0, 1.5, 0.23)], gengamma),
+    Family("Gompertz", [(0.3, 0.1), (1e-7, 2.0), (0.09, 3e-5)], gompertz),
 ]

@@ -7,19 +7,8 @@ import numpy as np
 import pytest
 
 import icfast
-from tests import expected
 
 INF = np.inf
-
-
-@pytest.mark.parametrize("family", ["Gamma", "GenGamma", "Gompertz"])
-def test_the_table(family):
-    rows = expected.log_prob_rows(family)
-    d = getattr(icfast, family)(*rows.params)
-    rows.assert_log_prob(d.log_prob(rows.lower, rows.upper))
-    log_prob, grad = d.log_prob_grad(rows.lower, rows.upper)
-    rows.assert_log_prob(log_prob)
-    rows.assert_grad(grad)
 
 
 def gamma_variate(t, *params):
