@@ -40,8 +40,6 @@ cdef struct Work:
 cdef void shape_terms(ShapeTile* t, Py_ssize_t n, Score score) noexcept nogil:
     cdef Work work
     cdef Py_ssize_t i
-    if n < 1:
-        return
     set_constants(t.q, n, score, &work.constants)
     for i in range(n):
         choose_ends(t, i, &work)

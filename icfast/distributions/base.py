@@ -42,6 +42,8 @@ class Distribution(Batch):
     positive = True
     """Whether times are positive, so that a lower bound of 0 is an open end."""
 
+    _full_support = False  # whether every interval is known to have some probability
+
     def log_prob(self, lower: UserData, upper: UserData, *, n_threads: int | None = None) -> Floats:
         """log P(lower < T <= upper), or the log density where ``lower == upper``.
 

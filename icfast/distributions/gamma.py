@@ -31,6 +31,7 @@ class Gamma(Distribution):
 
     shape = Parameter(positive=True)
     rate = Parameter(positive=True)
+    _full_support = True
 
     def __init__(self, shape: UserData, rate: UserData) -> None:
         super().__init__(shape=shape, rate=rate)
@@ -79,6 +80,7 @@ class GenGamma(Distribution):
     mu = Parameter()
     sigma = Parameter(positive=True)
     q = Parameter()
+    _full_support = True
 
     def __init__(self, mu: UserData, sigma: UserData, q: UserData) -> None:
         super().__init__(mu=mu, sigma=sigma, q=q)
@@ -132,6 +134,7 @@ def _area(d: Distribution, t: Floats, log_mean: Floats, size_biased: Distributio
     return events + np.minimum(t, generic.LARGEST) * np.exp(-d._cumulative_hazard(t))
 
 
+@np.errstate(all="ignore")
 def _standard_quantile(hazard: Floats, q: Floats) -> Floats:
     """(log T - mu) / sigma at a cumulative hazard, by Halley's method on the smaller tail."""
     shape = np.broadcast_shapes(np.shape(hazard), np.shape(q))

@@ -62,7 +62,8 @@ def _draw_rows(
     gain = np.where(upper == np.inf, np.inf, d._cumulative_hazard(upper) - before)
     t = d._inverse_cumulative_hazard(before - np.log1p(uniform * np.expm1(-gain)))
     resolved = (gain > 1e-5 * before + 1e-280) & (before < 1e3) & (t > lower) & (t <= upper)
-    resolved &= ~(upper - lower < 1e-6 * abs(upper))
+    # A quantile found on log time has an error that grows with that logarithm.
+    resolved &= ~(upper - lower < 1e-6 * abs(upper) * (1 + abs(np.log(abs(upper)))))
     t = np.where(lower == upper, upper, t)
     rows = np.flatnonzero(~resolved & (lower < upper))
     if rows.size:
@@ -84,7 +85,10 @@ def _bisect(
         piece = np.where(early, lower, t), np.where(early, t, upper)
         return (d._log_prob(*piece, 0, n_threads)[0] >= target) == early
 
-    return np.where(whole > -np.inf, first_time(reached, lower, upper), np.nan)
+    edge: Floats | float = np.nan
+    if d._full_support:  # the log-probability overflowed: all of it is at the end nearer the bulk
+        edge = np.where(d._cumulative_hazard(lower) > 1, np.nextafter(lower, np.inf), upper)
+    return np.where(whole > -np.inf, first_time(reached, lower, upper), edge)
 
 
 def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> Floats:

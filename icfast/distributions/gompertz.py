@@ -39,6 +39,7 @@ class Gompertz(Distribution):
     def _kernel(self) -> GompertzRows:
         return GompertzRows()
 
+    @np.errstate(all="ignore")
     def _cumulative_hazard(self, t: Floats) -> Floats:
         hazard = self.rate * self._exposure(t)
         # exp(shape t) can overflow although, times a small rate, it would not.

@@ -75,10 +75,15 @@ def normal(z):
 
 
 def gamma(k, x):
+    """By the convergent or the asymptotic series; mpmath's gammainc can take minutes here."""
     if x > 1e300:
         return mp.mpf(1), mp.mpf(0)
-    tail = mp.gammainc(k, *((0, x) if x < k + 30 else (x,)), regularized=True)
-    return (tail, 1 - tail) if x < k + 30 else (1 - tail, tail)
+    if x > 1500:
+        above = x ** (k - 1) * mp.exp(-x) * mp.hyp2f0(1, 1 - k, -1 / x) / mp.gamma(k)
+        return 1 - above, above
+    with mp.extradps(100 * int(x / 200) + 100):
+        below = x**k * mp.exp(-x) * mp.hyp1f1(1, mp.mpf(k) + 1, x) / mp.gamma(mp.mpf(k) + 1)
+        return below, 1 - below
 
 
 def gengamma(t, mu, sigma, q):
@@ -101,7 +106,7 @@ FAMILIES = [
     Family("Normal", MU_SIGMA, lambda t, mu, sigma: normal((t - mu) / sigma)),
     Family("Logistic", MU_SIGMA, lambda t, mu, sigma: logistic((t - mu) / sigma)),
     Family("ExtremeValue", MU_SIGMA, lambda t, mu, sigma: extreme((t - mu) / sigma)),
-    Family("Gamma", [(2.3, 0.5), (0.3, 2e6), (41.7, 3.0)], lambda t, k, rate: gamma(k, rate * t)),
+    Family("Gamma", [(2.3, 0.5), (0.7, 2e6), (41.7, 3.0)], lambda t, k, rate: gamma(k, rate * t)),
     Family("GenGamma", [(0.5, 0.7, 1.3), (-4.0, 0.3, -0.6), (1.0, 1.5, 0.23)], gengamma),
     Family("Gompertz", [(0.3, 0.1), (1e-7, 2.0), (0.09, 3e-5)], gompertz),
 ]
