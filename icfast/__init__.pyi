@@ -24,6 +24,7 @@ from .fitting.bootstrap import Bootstrap as Bootstrap
 from .fitting.compare import compare as compare
 from .fitting.newton import ConvergenceError as ConvergenceError
 from .fitting.posterior import Posterior as Posterior
+from .fitting.prepared import Likelihood as Likelihood
 from .fitting.results import Fit as Fit
 from .fitting.saving.files import load as load
 from .fitting.step.curve import SurvivalCurve as SurvivalCurve

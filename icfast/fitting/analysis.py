@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from icfast.fitting.bootstrap import Bootstrap
     from icfast.fitting.posterior import Posterior
+    from icfast.fitting.prepared import Likelihood
     from icfast.fitting.results import Fit
 
 RESIDUALS = ("martingale", "deviance", "quantile", "score", "dfbeta")
@@ -75,7 +76,8 @@ class Analyses:
         Returns
         -------
         numpy.ndarray
-            Draws by fitted rows.
+            Draws by fitted rows. A time is infinite where the model leaves some subjects
+            event-free for ever, as a step baseline does beyond the last visit.
 
         Examples
         --------
@@ -159,3 +161,18 @@ class Analyses:
     def plot_residuals(self, *args: Any, **options: Any) -> Axes:
         """Plot residuals, as `icfast.plot_residuals` describes."""
         return icfast.plot_residuals(cast("Fit", self), *args, **options)
+
+    def likelihood(self) -> Likelihood:
+        """Give the log-likelihood of the fitted rows as a function of `params`.
+
+        Examples
+        --------
+        >>> import icfast
+        >>> result = icfast.fit([0, 1, 2], [2, 3, None], family="exponential")
+        >>> round(result.likelihood().value(result.params) - result.loglik, 12) == 0
+        True
+        """
+        from icfast.fitting.prepared import Likelihood
+
+        fit = cast("Fit", self)
+        return Likelihood._of_model(fit.spec, fit.cohort, fit.params, fit.n_threads)

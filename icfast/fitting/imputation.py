@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,26 +11,64 @@ import numpy as np
 from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting import posterior
+from icfast.fitting.step.model import StepModel
 
 if TYPE_CHECKING:
     from icfast.fitting.results import Fit
 
 
 def impute(fit: Fit, draws: int, rng: np.random.Generator) -> Floats:
-    cohort = fit.cohort
-    posterior.check_draws(draws, len(cohort))
-    lower, upper = cohort.observed_bounds()
-    times = np.empty((draws, len(cohort)))
-    thetas = _plausible_parameters(fit, draws, rng)
+    posterior.check_draws(draws, len(fit.cohort))
+    times = np.empty((draws, len(fit.cohort)))
+    complete = _from_steps if isinstance(fit.spec, StepModel) else _from_parameters
     with progress(draws, "Imputations") as advance:
-        for completed, theta in zip(times, thetas, strict=True):
-            by_row = fit.spec.distribution(theta, cohort)
-            completed[:] = by_row.sample(None, lower, upper, rng, n_threads=fit.n_threads)
+        for k, completed in enumerate(complete(fit, draws, rng)):
+            times[k] = completed
             advance()
     return times
 
 
-def _plausible_parameters(fit: Fit, draws: int, rng: np.random.Generator) -> Floats:
+def _from_parameters(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floats]:
     if fit.robust_cov is None:
-        return posterior.sample(fit, draws, None, rng).theta
-    return rng.multivariate_normal(fit.estimate.theta, fit.robust_cov, draws, method="eigh")
+        thetas = posterior.sample(fit, draws, None, rng).theta
+    else:
+        thetas = rng.multivariate_normal(fit.estimate.theta, fit.robust_cov, draws, method="eigh")
+    lower, upper = fit.cohort.observed_bounds()
+    for theta in thetas:
+        by_row = fit.spec.distribution(theta, fit.cohort)
+        yield by_row.sample(None, lower, upper, rng, n_threads=fit.n_threads)
+
+
+def _from_steps(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floats]:
+    """The Bayesian bootstrap: each draw refits the rows under random weights."""
+    cohort = fit.cohort
+    # A row of no weight has no say in where the steps are, and may hold none.
+    rows = np.arange(len(cohort)) if cohort.weights is None else np.flatnonzero(cohort.weights)
+    part = cohort.take(rows)
+    lower, upper = part.observed_bounds()
+    counts = np.ones(len(part)) if part.counts is None else part.counts
+    for _ in range(draws):
+        if part.cluster is None:
+            weights = rng.standard_gamma(np.maximum(counts, 1.0)) * np.minimum(counts, 1.0)
+        else:
+            weights = counts * rng.standard_exponential(part.cluster.max() + 1)[part.cluster]
+        if part.sampling_weights is not None:
+            weights *= part.sampling_weights
+        weighted = replace(part, counts=weights, sampling_weights=None, cluster=None)
+        model = StepModel.for_cohort(fit.model, weighted, fit.spec.encoding)
+        theta = model.fit(weighted, fit.n_threads).estimate.theta
+        ends = model.distribution(theta, part).sample(None, lower, upper, rng)
+        starts = np.empty(len(part))
+        for stratum, members in enumerate(part.rows_by_stratum(model.n_strata)):
+            intervals = model.intervals[model.strata == stratum]
+            starts[members] = intervals[np.searchsorted(intervals[:, 1], ends[members]), 0]
+        times = np.full(len(cohort), np.nan)
+        times[rows] = _spread(np.maximum(starts, lower), ends, rng)
+        yield times
+
+
+@np.errstate(invalid="ignore")
+def _spread(starts: Floats, ends: Floats, rng: np.random.Generator) -> Floats:
+    """Evenly over each (start, end], within which the data say nothing; the end, if it is open."""
+    times = ends - rng.random(len(ends)) * (ends - starts)
+    return np.where(times > starts, times, ends)

@@ -95,6 +95,10 @@ class Model(ABC):
         """Each row's distribution."""
 
     @abstractmethod
+    def scores(self, cohort: Cohort, theta: Floats, n_threads: int | None) -> Floats:
+        """(rows, parameters): each row's unweighted score."""
+
+    @abstractmethod
     def cumulative_hazard_se(
         self, theta: Floats, cov: Floats, rows: NewRows, times: Floats, given: Floats | None
     ) -> Floats:

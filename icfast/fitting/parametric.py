@@ -118,6 +118,9 @@ class ParametricModel(Model):
     def distribution(self, theta: Floats, rows: NewRows | Cohort) -> Distribution:
         return self.baseline.distribution(self.inputs(theta, rows))
 
+    def scores(self, cohort: Cohort, theta: Floats, n_threads: int | None) -> Floats:
+        return self.likelihood(cohort, n_threads).scores(theta)
+
     def cumulative_hazard_se(
         self, theta: Floats, cov: Floats, rows: NewRows, times: Floats, given: Floats | None
     ) -> Floats:

@@ -33,9 +33,11 @@ class Shares(NamedTuple):
         cohort = fit.cohort
         by_row = fit.spec.distribution(fit.estimate.theta, cohort)
         lower, upper = cohort.observed_bounds()
-        if not fit.spec.has_density:
+        origin = cohort.origin
+        if not fit.spec.has_density:  # an exact time is a point mass, even at the origin
+            origin = -np.inf
             lower = np.where(lower == upper, np.nextafter(lower, -np.inf), lower)
-        entry = np.array(cohort.origin) if cohort.entry is None else cohort.entry
+        entry = np.array(origin) if cohort.entry is None else cohort.entry
         cutoff = np.array(np.inf) if cohort.cutoff is None else cohort.cutoff
 
         def log_share(start: Floats, stop: Floats) -> Floats:
@@ -60,7 +62,7 @@ def dfbeta(fit: Fit) -> Floats:
 
 
 def _working_scores(fit: Fit) -> Floats:
-    return fit.spec.likelihood(fit.cohort, fit.n_threads).scores(fit.estimate.theta)
+    return fit.spec.scores(fit.cohort, fit.estimate.theta, fit.n_threads)
 
 
 @np.errstate(all="ignore")

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from icfast._typing import Floats
 
 EM_STEPS = 6
+HALO_SHARE = 0.2
+
+
+def log_sum_exp(terms: Floats) -> Floats:
+    """Over the first axis. SciPy's takes longer to import than a small posterior to draw."""
+    top = terms.max(axis=0)
+    return top + np.log(np.exp(terms - top).sum(axis=0))
 
 
 class Component:
@@ -39,11 +46,11 @@ class Component:
         return math.log(self.share) + self._log_peak - self._power * np.log1p(distances / self.df)
 
     def updated(self, points: Floats, counts: Floats, distances: Floats, share: float) -> Component:
-        """One EM step, shrunk towards the present scale as far as `counts` leave it unsure."""
+        """One EM step from `distances`, shrunk towards this component as far as it is unsure."""
         size, pull = len(self.centre), counts * (2 * self._power / (self.df + distances))
-        centre = (pull @ points + size * self.centre) / (pull.sum() + size)
+        centre = (pull @ points + 2 * size * self.centre) / (pull.sum() + 2 * size)
         white = (points - centre) @ self._whiten.T
-        inertia = 2 + size * size / 2
+        inertia = 2 + size * size
         scale = (white.T * pull @ white + inertia * np.eye(size)) / (pull.sum() + inertia)
         return Component(share, centre, self.factor @ np.linalg.cholesky(scale), self.df)
 
@@ -51,35 +58,38 @@ class Component:
 @dataclass(slots=True)
 class Mixture:
     """`body` is fitted to the posterior. `guards` are wide and stay as they are, to find mass
-    that the body misses. The shares of both together sum to 1."""
+    that the body misses far off; `halos` are wider copies of the body, to find it along a curved
+    ridge. The shares of all three sum to 1."""
 
     body: list[Component]
     guards: list[Component]
+    halos: list[Component] = field(default_factory=list)
 
     def draw(self, size: int, rng: np.random.Generator) -> Floats:
-        components = self.body + self.guards
+        components = self.body + self.guards + self.halos
         sizes = rng.multinomial(size, [component.share for component in components])
         points = np.concatenate([c.draw(n, rng) for c, n in zip(components, sizes, strict=True)])
         return points[rng.permutation(size)]
 
     def log_density(self, points: Floats) -> Floats:
-        terms = np.array([c.log_density(c.distances(points)) for c in self.body + self.guards])
-        top = terms.max(axis=0)
-        return top + np.log(np.exp(terms - top).sum(axis=0))
+        components = self.body + self.guards + self.halos
+        return log_sum_exp(np.array([c.log_density(c.distances(points)) for c in components]))
 
     def refitted(
         self, points: Floats, weights: Floats, n_components: int, rng: np.random.Generator
     ) -> Mixture:
         """Fit the body to importance-weighted points, growing it where the weights are large."""
-        size, total_share = points.shape[1], sum(c.share for c in self.body)
+        size, total_share = points.shape[1], 1 - sum(c.share for c in self.guards)
         counts = weights * (weights.sum() / (weights @ weights))  # they sum to the effective size
         kept = counts > 1e-4
-        points, counts, df = points[kept], counts[kept], 3.0 + size
+        points, counts = points[kept], counts[kept]
+        df = 3 + size * size / 3  # in many dimensions, heavy tails waste most proposals
         body = [Component(c.share, c.centre, c.factor, df) for c in self.body]
         n_new = max(0, n_components - len(body))
         for centre in rng.choice(points, n_new, p=counts**2 / (counts @ counts)):
             nearest = max(self.body, key=lambda c: c.log_density(c.distances(centre[None]))[0])
             body.append(Component(0.5 / n_components, centre, nearest.factor, df))
+        anchors = body
         for _ in range(EM_STEPS):
             distances = [c.distances(points) for c in body]
             claims = np.array([c.log_density(d) for c, d in zip(body, distances, strict=True)])
@@ -89,6 +99,13 @@ class Mixture:
             shares *= total_share / shares.sum()
             body = [
                 c.updated(points, claim, d, share)
-                for c, claim, d, share in zip(body, claims, distances, shares, strict=True)
+                for c, claim, d, share in zip(anchors, claims, distances, shares, strict=True)
             ]
-        return Mixture(body, self.guards)
+        if len(body) == 1:
+            return Mixture(body, self.guards)
+        # Light components are those in the tails, so their halos get as much as any.
+        halo_share = HALO_SHARE * total_share / len(body)
+        halos = [Component(halo_share, c.centre, 1.5 * c.factor, 3.0) for c in body]
+        for component in body:
+            component.share *= 1 - HALO_SHARE
+        return Mixture(body, self.guards, halos)

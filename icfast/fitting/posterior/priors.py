@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from icfast._typing import Floats
+from icfast._typing import Floats, Mask
 from icfast.fitting.parametric import ParametricModel
 from icfast.inputs.cohort import Cohort
 
@@ -17,6 +17,8 @@ from icfast.inputs.cohort import Cohort
 EFFECT_SCALE = 2.5
 LOG_SHAPE_SCALE = 1.0
 LOG_SHAPES = ("log_sigma", "log_shape", "q")
+SOFTNESS = 0.25  # how far a half-line's map bends, as a share of the way to the median
+QUARTERS = np.array([0.25, 0.5, 0.75])
 
 
 class DefaultPrior:
@@ -48,47 +50,76 @@ class DefaultPrior:
 
     def log_density(self, coordinates: Floats) -> Floats:
         """Of each coordinate, up to a constant."""
-        distance = abs(coordinates) / self.scale
-        return -distance - 2 * np.log1p(np.exp(-distance))
+        return _logistic(coordinates / self.scale)
+
+    def roots(self) -> dict[int, Marginal]:
+        """The priors of a flexible baseline's roots, which are positive and have no units."""
+        model = self._model
+        if model.family == "piecewise":  # uniform, among those that `allows` leaves
+            root = Marginal(np.zeros_like, 0.0, np.inf, 2 * QUARTERS)
+        else:
+            root = Marginal(_logistic, 0.0, np.inf, 2 * np.arctanh(QUARTERS))
+        return {j: root for j in range(len(self.scale)) if model.floor(j) == 0}
+
+    def allows(self, theta: Floats) -> Mask | bool:
+        """Whether the first piece's root, which the others imply, is positive like them."""
+        if self._model.family != "piecewise":
+            return True
+        intercepts = self._model.split(theta)[1]
+        return (intercepts[..., 1:].sum(axis=-1) < intercepts.shape[-1]).all(axis=-1)
 
 
-class UserPrior:
-    """A SciPy distribution, seen through a map from the whole line on to its support."""
+class Marginal:
+    """One public parameter's prior, seen through a map from the whole line on to its support."""
 
-    def __init__(self, name: str, distribution: Any) -> None:
-        try:
-            self._logpdf = distribution.logpdf
-            inverse = getattr(distribution, "ppf", None) or distribution.icdf
-            self.low, self.high = (np.asarray(end, float).item() for end in distribution.support())
-            quartiles = np.array([np.asarray(inverse(q)).item() for q in (0.25, 0.5, 0.75)])
-            valid = (np.diff(quartiles) > 0).all() and np.isfinite(self._logpdf(quartiles)).any()
-        except (AttributeError, TypeError, ValueError):
-            valid = False
-        if not valid:
-            raise ValueError(
-                f"prior[{name!r}] must be one continuous scipy.stats distribution with valid "
-                f"parameters, such as scipy.stats.norm(0, 1); got {distribution!r}."
-            )
-        self.bounded = np.isfinite([self.low, self.high]).any()
+    def __init__(
+        self, logpdf: Callable[[Floats], Floats], low: float, high: float, quartiles: Floats
+    ) -> None:
+        self._logpdf, self.low, self.high = logpdf, low, high
+        self.bounded = low > -np.inf or high < np.inf
+        self._side = (low > -np.inf) - (high < np.inf)  # of its end on which a half-line lies
+        self._end = low if self._side > 0 else high
+        self._softness = SOFTNESS * (quartiles[1] - self._end)
         first, self.median, third = self.free(quartiles)
         self.scale = (third - first) / 2
+
+    @classmethod
+    def from_scipy(cls, name: str, distribution: Any, floor: float) -> Self:
+        """The distribution, cut off at the least value that the parameter can take."""
+        try:
+            inverse = getattr(distribution, "ppf", None) or distribution.icdf
+            low, high = (np.asarray(end, float).item() for end in distribution.support())
+            lost = np.asarray(distribution.cdf(floor)).item() if floor > low else 0.0
+            quartiles = np.array([np.asarray(inverse(q + (1 - q) * lost)).item() for q in QUARTERS])
+            valid = (quartiles[1:] > quartiles[:-1]).all() and hasattr(distribution, "logpdf")
+        except (AttributeError, TypeError, ValueError):
+            valid = False
+        if not valid or not np.isfinite(distribution.logpdf(quartiles)).any():
+            above = f" and some mass above {floor:g}" if floor > -np.inf else ""
+            raise ValueError(
+                f"prior[{name!r}] must be one continuous scipy.stats distribution with valid "
+                f"parameters{above}, such as scipy.stats.norm(0, 1); got {distribution!r}."
+            )
+        return cls(distribution.logpdf, max(low, floor), high, quartiles)
 
     @np.errstate(all="ignore")
     def free(self, value: Floats) -> Floats:
         """The inverse of `constrain`; NaN outside the support."""
         if not self.bounded:
             return value
-        above = np.log(value - self.low) if self.low > -np.inf else 0.0
-        return above - (np.log(self.high - value) if self.high < np.inf else 0.0)
+        if self._side == 0:
+            return np.log(value - self.low) - np.log(self.high - value)
+        reach = (value - self._end) / self._softness
+        return self._side * (reach + np.log(-np.expm1(-reach)))
 
     def constrain(self, free: Floats) -> tuple[Floats, Floats, Floats]:
         """The parameter, the logarithm of its derivative, and that logarithm's derivative."""
         if not self.bounded:
             return free, np.zeros_like(free), np.zeros_like(free)
-        if self.high == np.inf:
-            return self.low + np.exp(free), free, np.ones_like(free)
-        if self.low == -np.inf:
-            return self.high - np.exp(-free), -free, -np.ones_like(free)
+        if self._side:  # softplus: exp would bend what is already far from the end
+            reach, rest = np.logaddexp(0, self._side * free), np.logaddexp(0, -self._side * free)
+            log_slope = np.log(abs(self._softness)) - rest
+            return self._end + self._softness * reach, log_slope, self._side * np.exp(-reach)
         width, nearer = self.high - self.low, 1 / (1 + np.exp(abs(free)))
         value = np.where(free < 0, self.low + width * nearer, self.high - width * nearer)
         return value, np.log(width) - abs(free) + 2 * np.log1p(-nearer), -np.tanh(free / 2)
@@ -99,8 +130,9 @@ class UserPrior:
         return np.where(inside, self._logpdf(value) + log_slope, -np.inf)
 
 
-def read_priors(prior: Mapping[str, Any] | None, names: list[str]) -> dict[int, UserPrior]:
+def read_priors(prior: Mapping[str, Any] | None, model: ParametricModel) -> dict[int, Marginal]:
     """The user's priors, by position among the parameters."""
+    names = model.param_names
     if prior is None:
         return {}
     if not isinstance(prior, Mapping):
@@ -110,7 +142,15 @@ def read_priors(prior: Mapping[str, Any] | None, names: list[str]) -> dict[int, 
         )
     if unknown := [name for name in prior if name not in names]:
         raise ValueError(f"prior names {unknown}, but the parameters are {names}.")
-    return {j: UserPrior(name, prior[name]) for j, name in enumerate(names) if name in prior}
+    return {
+        j: Marginal.from_scipy(name, prior[name], model.floor(j))
+        for j, name in enumerate(names)
+        if name in prior
+    }
+
+
+def _logistic(x: Floats) -> Floats:
+    return -abs(x) - 2 * np.log1p(np.exp(-abs(x)))
 
 
 def _moments(values: Floats, weights: Floats | None) -> tuple[float, float]:

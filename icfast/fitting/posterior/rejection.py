@@ -7,6 +7,7 @@ weights, seen all together, show whether the proposal covers the posterior.
 
 from __future__ import annotations
 
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ import numpy as np
 from icfast._progress import progress
 from icfast._typing import Floats, Indices
 from icfast.fitting.posterior.diagnostics import CHAINS, effective_size
-from icfast.fitting.posterior.mixture import Component, Mixture
-from icfast.fitting.posterior.target import Mode, Target
+from icfast.fitting.posterior.mixture import Component, Mixture, log_sum_exp
+from icfast.fitting.posterior.straighten import Straightened
 
-EXCESS = 0.02  # the share of the posterior that the cap is set to leave above it
+EXCESS = 0.01  # the share of the posterior that the cap is set to leave above it
 WARM_UP = 8  # steps; a chain starts within about EXCESS of the posterior
+MEMORY = 4  # trials that are pooled
+HOPELESS_COST = 5000.0  # proposals a draw, after several rounds
 BATCH_VALUES = 1_000_000  # coordinates proposed at a time
 BATCH_ROWS = 100_000_000  # and rows evaluated, so that progress shows
 
@@ -45,87 +48,107 @@ ROUNDS = (
 )
 
 
-class Weighted(NamedTuple):
+class Trial(NamedTuple):
+    """What came of `n_proposals` from `mixture`. A point may stand for others that were dropped."""
+
+    mixture: Mixture
+    n_proposals: int
     points: Floats
-    log_weights: Floats
+    log_density: Floats
+    log_counts: Floats
 
 
-def sample(
-    target: Target, modes: list[Mode], draws: int, rng: np.random.Generator
-) -> Floats | None:
+def sample(density: Straightened, draws: int, rng: np.random.Generator) -> Floats | None:
     """(chains, steps, size), with at least `draws` points; None if no proposal was good enough."""
-    mixture = first_mixture(target, modes)
+    mixture, trials = _first_mixture(density), deque[Trial](maxlen=MEMORY)
     for number, (pilot, most_cost, n_components, least_draws) in enumerate(ROUNDS):
-        tried = _propose(target, mixture, pilot, rng)
-        if tried.log_weights.max() == -np.inf:
+        pilot = min(pilot * max(1, density.size // 8), 2 * BATCH_VALUES // density.size)
+        points = mixture.draw(pilot, rng)
+        trials.append(Trial(mixture, pilot, points, density.log_density(points), np.zeros(pilot)))
+        points, log_masses, log_weights = _pool(trials)
+        if not len(points):
             return None
-        log_cap, cost = _cap(tried.log_weights)
+        log_cap, cost = _cap(log_masses, log_weights)
         if cost <= most_cost:
             steps = -(-max(draws, least_draws) // CHAINS)
-            chains, tried = _run(target, mixture, log_cap, cost, steps, rng)
+            chains, trial = _run(density, mixture, log_cap, cost, steps, rng)
             if chains is not None:
                 return chains
-        elif number >= 4 and cost > pilot / 8:  # a handful of points hold all the weight
+            trials.append(trial)
+            points, log_masses, _ = _pool(trials)
+        elif number >= 4 and cost > HOPELESS_COST:
             return None
-        weights = _tempered(tried.log_weights, min(pilot / 4, 50 + 10 * target.size))
-        mixture = mixture.refitted(tried.points, weights, n_components, rng)
+        weights = _tempered(log_masses, min(pilot / 4, 50 + 10 * density.size))
+        mixture = mixture.refitted(points, weights, n_components, rng)
     return None
 
 
-def first_mixture(target: Target, modes: list[Mode]) -> Mixture:
+def _first_mixture(density: Straightened) -> Mixture:
     """Nearly the normal approximation at each mode, guarded by Cauchy tails and by the prior."""
+    modes = density.modes
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     body, guards = [], []
     for mode, mass in zip(modes, masses, strict=True):
         factor = np.linalg.cholesky(mode.cov)
         share = 0.94 * mass / masses.sum() + 0.01 / len(modes)
-        body.append(Component(share, mode.point, factor, 40.0 + 10 * target.size))
+        body.append(Component(share, mode.point, factor, 40.0 + 10 * density.size))
         guards.append(Component(0.04 / len(modes), mode.point, 1.2 * factor, 1.0))
-    guards.append(Component(0.01, modes[0].point, target.prior_factor(modes[0].point), 3.0))
+    guards.append(Component(0.01, modes[0].point, density.prior_factor, 3.0))
     return Mixture(body, guards)
 
 
-def _propose(target: Target, mixture: Mixture, size: int, rng: np.random.Generator) -> Weighted:
-    points = mixture.draw(size, rng)
-    return Weighted(points, target.log_density(points) - mixture.log_density(points))
+def _pool(trials: deque[Trial]) -> tuple[Floats, Floats, Floats]:
+    """The recent points, the log of the posterior mass that each stands for, and its log-weight
+    under the latest mixture. So a tail that was seen once is not forgotten."""
+    points, log_density, log_counts = (
+        np.concatenate([trial[k][trial.log_density > -np.inf] for trial in trials])
+        for k in (2, 3, 4)
+    )
+    proposed = np.array([trial.mixture.log_density(points) for trial in trials])
+    log_sizes = np.log([[trial.n_proposals] for trial in trials])
+    log_masses = log_density + log_counts - log_sum_exp(proposed + log_sizes)
+    return points, log_masses, log_density - proposed[-1]
 
 
-def _cap(log_weights: Floats) -> tuple[float, float]:
+def _cap(log_masses: Floats, log_weights: Floats) -> tuple[float, float]:
     """The logarithm of the cap, and the proposals that a draw then takes."""
-    top = log_weights.max()
-    weights = np.sort(np.exp(log_weights - top))[::-1]
+    log_total, order = float(log_sum_exp(log_masses)), np.argsort(-log_weights)
+    masses = np.exp(log_masses[order] - log_total)
+    chances = np.exp(log_masses[order] - log_weights[order])  # of being proposed
     # The cap at which the k largest weights exceed it by EXCESS in all; the true one is greatest.
-    cap = np.max((weights.cumsum() - EXCESS * weights.sum()) / np.arange(1, len(weights) + 1))
-    return top + np.log(cap), cap / np.minimum(weights, cap).mean()
+    cap = np.max((masses.cumsum() - EXCESS) / np.maximum(chances.cumsum(), 1e-300))
+    return log_total + np.log(cap), cap / (1 - EXCESS)
 
 
 def _run(
-    target: Target,
+    density: Straightened,
     mixture: Mixture,
     log_cap: float,
     cost: float,
     steps: int,
     rng: np.random.Generator,
-) -> tuple[Floats | None, Weighted]:
-    """The chains if they are reliable, and the proposals kept, to learn from if they are not."""
-    wanted, batches, n_kept = CHAINS * (steps + WARM_UP), [], 0
-    most = max(64, min(BATCH_VALUES // target.size, BATCH_ROWS // len(target.likelihood.cohort)))
+) -> tuple[Floats | None, Trial]:
+    """The chains if they are reliable, and a trial to learn from if they are not."""
+    wanted, batches, n_kept, n_proposals = CHAINS * (steps + WARM_UP), [], 0, 0
+    most = max(64, min(BATCH_VALUES // density.size, BATCH_ROWS // density.n_rows))
     with progress(wanted, "Posterior") as advance:
-        while n_kept < wanted:
+        while n_kept < wanted and n_proposals < 4 * cost * wanted:
             size = min(most, 16 + int(cost * (wanted - n_kept)))
-            points, log_weights = _propose(target, mixture, size, rng)
-            passed = log_weights - log_cap > -rng.standard_exponential(size)
-            batches.append((points[passed], np.maximum(log_weights[passed] - log_cap, 0.0)))
-            n_kept += passed.sum()
-            advance(int(passed.sum()))
-    kept = Weighted(*(np.concatenate(parts)[:wanted] for parts in zip(*batches, strict=True)))
-    # A weight is about the number of steps for which a chain would stay at that point.
-    longest_stay = max(4.0, 0.003 * wanted)
-    if kept.log_weights.max() > np.log(longest_stay):
-        return None, kept
-    visited = _metropolis(kept.log_weights, rng).reshape(CHAINS, -1)[:, WARM_UP:]
-    chains = kept.points[visited]
-    return (chains if effective_size(chains).min() > 0.4 * visited.size else None), kept
+            points = mixture.draw(size, rng)
+            log_density = density.log_density(points)
+            over = log_density - mixture.log_density(points) - log_cap
+            kept = np.flatnonzero(over > -rng.standard_exponential(size))
+            batches.append((points[kept], log_density[kept], over[kept]))
+            n_kept, n_proposals = n_kept + len(kept), n_proposals + size
+            advance(len(kept))
+    points, log_density, over = map(np.concatenate, zip(*batches, strict=True))
+    trial = Trial(mixture, n_proposals, points, log_density, np.maximum(-over, 0.0))
+    # A weight over the cap is about the number of steps for which a chain stays at that point.
+    if n_kept < wanted or over.max() > np.log(max(4.0, 0.002 * wanted)):
+        return None, trial
+    visited = _metropolis(np.maximum(over[:wanted], 0.0), rng).reshape(CHAINS, -1)[:, WARM_UP:]
+    chains = points[visited]
+    return (chains if effective_size(chains).min() > 0.4 * visited.size else None), trial
 
 
 def _metropolis(log_weights: Floats, rng: np.random.Generator) -> Indices:

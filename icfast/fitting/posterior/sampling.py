@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from icfast._blas import single_threaded_blas
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.parametric import ParametricModel
-from icfast.fitting.posterior import rejection
+from icfast.fitting.posterior import nuts, rejection
 from icfast.fitting.posterior.diagnostics import effective_size
 from icfast.fitting.posterior.priors import read_priors
 from icfast.fitting.posterior.results import Posterior
+from icfast.fitting.posterior.straighten import Straightened
 from icfast.fitting.posterior.target import Target
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ def sample(
             "profile_interval(), which are adjusted; or counts=, if the weights are repeated rows."
         )
     check_draws(draws, len(fit.param_names))
-    priors = read_priors(prior, fit.param_names)
+    priors = read_priors(prior, model)
     target = Target(model, model.likelihood(fit.cohort, fit.n_threads), fit.estimate, priors)
     modes = target.modes()
     if not modes:
@@ -46,9 +48,12 @@ def sample(
             "The posterior has no mode that could be found: the prior may allow only values "
             "under which the data are impossible. Check that it is on the scale of fit.params."
         )
-    method, chains = "rejection", rejection.sample(target, modes, draws, rng)
-    if chains is None:
-        raise ConvergenceError("No proposal covered the posterior.")
+    with single_threaded_blas():
+        density = Straightened(target, modes)
+        method, chains = "rejection", rejection.sample(density, draws, rng)
+        if chains is None:
+            method, chains = "nuts", nuts.sample(density, draws, rng)
+    chains = density.points(chains)
     points = chains.reshape(-1, target.size)
     ess = effective_size(chains) * (draws / len(points))
     return Posterior(fit, target.theta(points[:draws]), ess, method, draws == len(points))

@@ -13,11 +13,12 @@ from icfast.fitting.likelihood import Likelihood
 from icfast.fitting.model import complex_step
 from icfast.fitting.newton import maximize
 from icfast.fitting.parametric import ParametricModel
-from icfast.fitting.posterior.priors import DefaultPrior, UserPrior
+from icfast.fitting.posterior.priors import DefaultPrior, Marginal
 from icfast.fitting.solver import Estimate
 
 # In units of a prior's scale. Curvature is taken over a wide step, so that a kink has a finite one.
 STENCIL = np.array([0.0, -1e-5, 1e-5, -0.5, 0.5])[:, None]
+NEGLIGIBLE_GAIN = 1e-4  # a mode only places proposals, so its search may stop early
 MOST_SINGLE_STARTS = 12
 
 
@@ -39,40 +40,37 @@ class Target:
         model: ParametricModel,
         likelihood: Likelihood,
         estimate: Estimate,
-        priors: dict[int, UserPrior],
+        priors: dict[int, Marginal],
     ) -> None:
-        self.model, self.likelihood, self.estimate, self.priors = (
-            model,
-            likelihood,
-            estimate,
-            priors,
-        )
-        self.default = DefaultPrior(model, likelihood.cohort)
+        self.model, self.likelihood, self.estimate = model, likelihood, estimate
+        self.default, self._given = DefaultPrior(model, likelihood.cohort), list(priors)
+        self._roots = list(roots := self.default.roots())
+        self.priors = priors = roots | priors
         self.size = len(estimate.theta)
-        self._bounded = [j for j, prior in priors.items() if prior.bounded]
+        self.bounded = [j for j, prior in priors.items() if prior.bounded]
         self._diagonal = model.jacobian(estimate.theta).diagonal()
         self._scale = self.default.scale.copy()
         self._scale[list(priors)] = [prior.scale for prior in priors.values()]
 
     def theta(self, points: Floats) -> Floats:
-        if not self._bounded:
+        if not self.bounded:
             return points
-        values = [self.priors[j].constrain(points[..., j])[0] for j in self._bounded]
-        return self._with_public(points, self._bounded, np.stack(values, axis=-1))
+        values = [self.priors[j].constrain(points[..., j])[0] for j in self.bounded]
+        return self._with_public(points, self.bounded, np.stack(values, axis=-1))
 
     @np.errstate(all="ignore")
     def log_density(self, points: Floats) -> Floats:
         """Of each row of `points`, up to a constant."""
         theta = self.theta(points)
         coordinates = self._coordinates(theta)
-        coordinates[:, self._bounded] = points[:, self._bounded]
+        coordinates[:, self.bounded] = points[:, self.bounded]
         total = self._log_priors(coordinates).sum(axis=1) + self.likelihood.values(theta)
-        return np.where(np.isfinite(total), total, -np.inf)
+        return np.where(np.isfinite(total) & self.default.allows(theta), total, -np.inf)
 
     @np.errstate(all="ignore")
     def expansion(self, point: Floats, order: int = 2) -> Quadratic:
         """The value and gradient, and at order 2 an approximate information."""
-        theta, bounded = self.theta(point), self._bounded
+        theta, bounded = self.theta(point), self.bounded
         data = self.likelihood(theta, order)
         coordinates, by_point = self._coordinates(theta), complex_step(self._coordinates, theta)
         gradient, information, bend = data.gradient, data.information, np.zeros(self.size)
@@ -92,13 +90,14 @@ class Target:
         if order == 2:
             curvature = (2 * at - far_left - far_right) / (STENCIL[4] * self._scale) ** 2
             information = information + by_point.T * np.maximum(curvature, 0.0) @ by_point
-        return Quadratic(data.value + at.sum(), data.rounding, gradient, information)
+        value = data.value + at.sum() if self.default.allows(theta) else -np.inf
+        return Quadratic(value, max(data.rounding, NEGLIGIBLE_GAIN), gradient, information)
 
     def modes(self) -> list[Mode]:
         """The distinct local maxima that were found, heaviest first."""
         found: list[Mode] = []
         for start in self._starts():
-            ascent = maximize(self.expansion, start, max_iter=100, tolerance=1e-7)
+            ascent = maximize(self.expansion, start, max_iter=100, tolerance=1e-5)
             cov = ascent.point.covariance() if ascent.point.is_finite() else None
             if cov is None:
                 continue
@@ -110,17 +109,18 @@ class Target:
     def prior_factor(self, point: Floats) -> Floats:
         """A matrix whose product with its transpose is about the prior's covariance."""
         by_point = complex_step(self._coordinates, self.theta(point))
-        by_point[self._bounded] = np.eye(self.size)[self._bounded]
+        by_point[self.bounded] = np.eye(self.size)[self.bounded]
         return np.linalg.inv(by_point) * self._scale
 
     def _starts(self) -> Iterator[Floats]:
         """The maximum likelihood; then parameters moved to their priors' medians, since a prior
         that conflicts with the data can have a mode of its own."""
-        theta, cov = self.estimate.theta, self.estimate.cov
+        theta, cov = self.estimate.theta.copy(), self.estimate.cov
+        theta[self._roots] += 0.05 * (1 - theta[self._roots])  # off the boundary
         yield self._point(theta)
-        groups = [list(self.priors)] if self.priors else []
-        if 1 < len(self.priors) <= MOST_SINGLE_STARTS:
-            groups += [[j] for j in self.priors]
+        groups = [self._given] if self._given else []
+        if 1 < len(self._given) <= MOST_SINGLE_STARTS:
+            groups += [[j] for j in self._given]
         for moved in groups:
             medians = np.array([self.priors[j].constrain(self.priors[j].median)[0] for j in moved])
             jacobian = self.model.jacobian(theta)[moved]
@@ -134,7 +134,7 @@ class Target:
     def _point(self, theta: Floats) -> Floats:
         """The point at theta; a parameter that its prior rules out goes to the prior's median."""
         point, public = theta.copy(), self.model.to_public(theta)
-        for j in self._bounded:
+        for j in self.bounded:
             free = self.priors[j].free(public[j])
             point[j] = free if np.isfinite(free) else self.priors[j].median
         return point

@@ -87,6 +87,11 @@ class StepModel(Model):
         """Each fitted row's log-probability, derivatives and efficient scores."""
         return RowTerms(self.point(cohort, theta, n_threads), len(cohort))
 
+    def scores(self, cohort: Cohort, theta: Floats, n_threads: int | None) -> Floats:
+        if not self.n_coef:
+            return np.empty((len(cohort), 0))
+        return self.row_terms(cohort, theta, n_threads).scores
+
     @property
     def param_names(self) -> list[str]:
         return list(self.encoding.names)

@@ -1,0 +1,143 @@
+"""A log-likelihood for other people's optimisers and samplers."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from icfast._typing import Floats, UserData
+from icfast.fitting.api import check_options
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.families import choose_family
+from icfast.fitting.model import Model
+from icfast.fitting.parametric import ParametricModel
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.numbers import as_floats
+from icfast.inputs.reading import read_cohort
+
+ROW_KEYWORDS = (
+    *("data", "counts", "sampling_weights", "offset", "strata"),
+    *("ancillary", "entry", "cutoff", "missing"),
+)
+NO_FIXED_PARAMETERS = (
+    "A step baseline has no fixed set of parameters: the search for the maximum places its steps. "
+    "For a flexible baseline that has, use family='spline'."
+)
+
+
+class Likelihood:
+    """A regression's log-likelihood, validated once, to evaluate at any parameters.
+
+    It takes the arguments of `icfast.fit` but `cluster` and `id`, and needs no finite maximum.
+    `Fit.likelihood` gives that of a fit. Parameters are as `Fit.params`. It can be pickled, and
+    called from several threads.
+
+    Attributes
+    ----------
+    param_names : list of str
+    start : numpy.ndarray
+        Parameters to start from: a rough guess, or the estimates if it came from a fit.
+
+    Examples
+    --------
+    >>> import icfast
+    >>> from scipy.optimize import minimize
+    >>> likelihood = icfast.Likelihood([0, 1, 2], [2, 3, None], family="exponential")
+    >>> minimize(likelihood.loss, likelihood.start, jac=True).x.round(3)
+    array([0.859])
+    """
+
+    def __init__(
+        self,
+        lower: UserData,
+        upper: UserData,
+        X: UserData = None,
+        *,
+        family: str = "weibull",
+        model: str | None = None,
+        n_threads: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        row, model = choose_family(family, model)
+        source = row.load()
+        if not (isinstance(source, type) and issubclass(source, Baseline)):
+            raise ValueError(NO_FIXED_PARAMETERS)
+        by_row = {name: keywords.pop(name) for name in ROW_KEYWORDS if name in keywords}
+        if unused := {"cluster", "id"} & keywords.keys():
+            raise ValueError(f"{unused.pop()}= does not change a likelihood. Leave it out.")
+        check_options(keywords, source.options, family)
+        cohort, encoding = read_cohort(
+            lower, upper, X, positive=row.positive, n_threads=n_threads, **by_row
+        )
+        baseline = source.for_cohort(family, model, cohort, **keywords)
+        spec = ParametricModel.for_cohort(baseline, cohort, encoding)
+        at_floor = [spec.floor(j) == 0 for j in range(len(spec.param_names))]
+        start = spec.to_public(np.where(at_floor, 1.0, 0.0))
+        self.__setstate__((spec.unstandardised(), cohort, start, n_threads))
+
+    @classmethod
+    def _of_model(cls, spec: Model, cohort: Cohort, start: Floats, n_threads: int | None) -> Self:
+        if not isinstance(spec, ParametricModel):
+            raise ValueError(NO_FIXED_PARAMETERS)
+        likelihood = cls.__new__(cls)
+        likelihood.__setstate__((spec.unstandardised(), cohort, start, n_threads))
+        return likelihood
+
+    def value(self, params: UserData) -> float | Floats:
+        """The log-likelihood; for a matrix of parameters, that at each row."""
+        params = self._read(params, most_axes=2)
+        return self._sums(params, 0).value if params.ndim == 1 else self._sums.values(params)
+
+    __call__ = value
+
+    def gradient(self, params: UserData) -> Floats:
+        """The log-likelihood's first derivatives."""
+        return self._sums(self._read(params), 1).gradient
+
+    def hessian(self, params: UserData) -> Floats:
+        """The log-likelihood's second derivatives."""
+        return -self._sums(self._read(params), 2).information
+
+    def value_and_gradient(self, params: UserData) -> tuple[float, Floats]:
+        """Both, from one pass over the rows."""
+        point = self._sums(self._read(params), 1)
+        return point.value, point.gradient
+
+    def loss(self, params: UserData) -> tuple[float, Floats]:
+        """Minus the value and minus the gradient, as ``minimize(..., jac=True)`` takes them."""
+        value, gradient = self.value_and_gradient(params)
+        return -value, -gradient
+
+    def pointwise(self, params: UserData) -> Floats:
+        """Each row's log-probability, before `counts` or `sampling_weights` multiply it."""
+        return self._sums.terms(self._read(params))[0]
+
+    def scores(self, params: UserData) -> Floats:
+        """The gradient of `pointwise`, as rows by parameters."""
+        return self._sums.scores(self._read(params))
+
+    def __repr__(self) -> str:
+        model = f"{self._spec.family} {self._spec.kind}"
+        return f"<Likelihood of {len(self._sums.cohort):,} rows, {model}, in {self.param_names}>"
+
+    def __getstate__(self) -> tuple[ParametricModel, Cohort, Floats, int | None]:
+        return self._spec, self._sums.cohort, self.start, self._sums.n_threads
+
+    def __setstate__(self, state: tuple[ParametricModel, Cohort, Floats, int | None]) -> None:
+        self._spec, cohort, self.start, n_threads = state
+        self._sums = self._spec.likelihood(cohort, n_threads)  # kernels do not pickle
+        self.param_names = self._spec.param_names
+
+    def _read(self, params: UserData, most_axes: int = 1) -> Floats:
+        if type(params) is not np.ndarray or params.dtype != np.float64:
+            labels = getattr(params, "columns", getattr(params, "index", None))
+            if hasattr(labels, "dtype") and set(labels) == set(self.param_names):  # type: ignore[arg-type]
+                params = params[self.param_names]  # pandas labels decide the order
+            params = np.atleast_1d(as_floats(params, "params"))
+        if params.shape[-1:] != (len(self.param_names),) or params.ndim > most_axes:
+            raise ValueError(
+                f"params must hold one value for each of {self.param_names}; "
+                f"got shape {params.shape}."
+            )
+        return np.ascontiguousarray(params)
