@@ -32,6 +32,8 @@ from .fitting.step.curve import npmle as npmle
 from .fitting.step.logrank import LogRank as LogRank
 from .fitting.step.logrank import logrank as logrank
 from .inputs.visits import from_visits as from_visits
+from .omics.path import fit_path as fit_path
+from .omics.path_result import Path as Path
 from .omics.scanner import scan as scan
 from .plots.residuals import plot_residuals as plot_residuals
 from .plots.retrodictive import plot_check as plot_check

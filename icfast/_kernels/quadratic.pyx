@@ -7,15 +7,13 @@ arithmetic, and its threads would compete with ours.
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, isfinite, sqrt
+from libc.math cimport fabs, isfinite
 
 from icfast._kernels.arrays cimport doubles, new_matrix, new_vector
+from icfast._kernels.cholesky cimport cholesky, solve
 from icfast._kernels.gram cimport dot
 
 cnp.import_array()
-
-# A pivot below this share of its diagonal entry is rounding error: the matrix is singular.
-cdef double SINGULAR = 1e-13
 
 
 cdef class Quadratic:
@@ -112,33 +110,3 @@ cdef bint all_finite(cnp.ndarray array) except -1:
         if not isfinite(values[i]):
             return False
     return True
-
-
-cdef bint cholesky(const double* A, Py_ssize_t size, double damping, double* L) noexcept nogil:
-    """Factor A with each diagonal entry raised by `damping` times its size (1 if that is 0)."""
-    cdef Py_ssize_t j, k
-    cdef double diagonal, pivot
-    for j in range(size):
-        for k in range(j):
-            L[j * size + k] = (
-                (A[j * size + k] - dot(L + j * size, L + k * size, k)) / L[k * size + k]
-            )
-        diagonal = A[j * size + j]
-        diagonal += damping * (fabs(diagonal) if diagonal != 0.0 else 1.0)
-        pivot = diagonal - dot(L + j * size, L + j * size, j)
-        if not (diagonal > 0.0 and pivot > SINGULAR * diagonal):
-            return False
-        L[j * size + j] = sqrt(pivot)
-    return True
-
-
-cdef void solve(const double* L, Py_ssize_t size, double* x) noexcept nogil:
-    """Overwrite x with the solution of L L' y = x."""
-    cdef Py_ssize_t j, k
-    cdef double solved
-    for j in range(size):
-        x[j] = (x[j] - dot(L + j * size, x, j)) / L[j * size + j]
-    for j in reversed(range(size)):
-        solved = x[j] = x[j] / L[j * size + j]
-        for k in range(j):
-            x[k] -= L[j * size + k] * solved

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
     from icfast.fitting.solver import Estimate, Solver
     from icfast.inputs.cohort import Cohort
+
+
+class PlainForm(NamedTuple):
+    """A baseline in the coordinates that are easiest to climb in, concave ones if it has them."""
+
+    kernel: RowModel
+    intercepts: Floats
+    coef_factor: float = 1.0  # turns working coefficients into these coordinates'
+    bounded: tuple[int, ...] = ()  # inputs that may not be negative
+    held: tuple[int, ...] = ()  # intercepts that the others make redundant
 
 
 @dataclass(slots=True)
@@ -64,6 +74,14 @@ class Baseline(ABC):
     def measured_in(self, origin: float, unit: float) -> Self:
         """The same inputs, with public parameters for time measured as (t - origin) / unit."""
         return replace(self, unit=self.unit / unit)  # type: ignore[attr-defined, call-arg]
+
+    def plain_form(self, intercepts: Floats) -> PlainForm:
+        """The baseline with these working intercepts, for a penalised fit to start from."""
+        return PlainForm(self.kernel(), intercepts)
+
+    def from_plain(self, intercepts: Floats) -> tuple[Floats, float]:
+        """The working intercepts, and the `coef_factor`, at these plain ones."""
+        return intercepts, 1.0
 
     @abstractmethod
     def kernel(self) -> RowModel:

@@ -29,7 +29,7 @@ from icfast.distributions.flexible import (
     read_knots,
     spline_kernel,
 )
-from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.baselines.base import Baseline, PlainForm
 from icfast.fitting.baselines.knots import (
     Range,
     Tally,
@@ -83,6 +83,9 @@ class FlexibleBaseline(Baseline):
     @abstractmethod
     def _span(self, j: int) -> tuple[float, float]:
         """The times on which the j-th weight mainly acts."""
+
+    def from_plain(self, intercepts: Floats) -> tuple[Floats, float]:
+        return self.from_roots(np.append(intercepts[0], np.sqrt(intercepts[1:]))), 1.0
 
     def _climb(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
         kernel, p = self.weight_kernel(), solver.n_coef
@@ -213,6 +216,10 @@ class SplineBaseline(FlexibleBaseline):
         )
         return self._climb(solver, starts, hold_eta=False)
 
+    def plain_form(self, intercepts: Floats) -> PlainForm:
+        plain = np.append(intercepts[0], intercepts[1:] ** 2)
+        return PlainForm(self.weight_kernel(), plain, bounded=tuple(range(1, len(plain))))
+
     def _start_slope(self, span: float) -> float:
         inner = self.knots[1:-1]
         return 1 / math.log(inner[-1] / inner[0]) if len(inner) > 1 else 4 / span
@@ -284,6 +291,12 @@ class PiecewiseBaseline(FlexibleBaseline):
         own = np.ones((solver.n_strata, len(self.knots) + 2))
         own[:, 0] = theta[p:]
         return self._climb(solver, [np.append(theta[:p], own)], hold_eta=True)
+
+    def plain_form(self, intercepts: Floats) -> PlainForm:
+        """The largest weight is held, so that the intercept can follow the coefficients."""
+        plain = np.append(intercepts[0], _all_roots(intercepts) ** 2)
+        bounded, held = tuple(range(1, len(plain))), (1 + int(plain[1:].argmax()),)
+        return PlainForm(self.weight_kernel(), plain, 1.0, bounded, held)
 
     def distribution(self, inputs: Floats) -> PiecewiseExponential:
         intercepts = np.moveaxis(inputs, 0, -1)

@@ -15,7 +15,7 @@ from icfast._kernels.spread import time_spread
 from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
 from icfast.distributions.base import Distribution
-from icfast.fitting.baselines.base import Baseline, exp_of_log_scale
+from icfast.fitting.baselines.base import Baseline, PlainForm, exp_of_log_scale
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
@@ -125,6 +125,19 @@ class LocationScaleBaseline(Baseline):
         if solver.n_ancillary or (n_strata > 1 and self.model == "aft"):
             return solver.climb(self.kernel(), [np.append(theta, np.zeros(solver.n_ancillary))])
         return Estimate(theta, jacobian @ concave.cov @ jacobian.T, concave.loglik, concave.n_iter)
+
+    def plain_form(self, intercepts: Floats) -> PlainForm:
+        accelerated, plain = self.model == "aft", intercepts.copy()
+        plain[1:] = np.exp(-plain[1:] if accelerated else plain[1:])
+        factor = -float(plain[1:].prod()) if accelerated else 1.0
+        plain[0] *= factor
+        return PlainForm(self._kernel(Form.LINEAR), plain, factor, tuple(range(1, len(plain))))
+
+    def from_plain(self, intercepts: Floats) -> tuple[Floats, float]:
+        accelerated = self.model == "aft"
+        factor = -float(intercepts[1:].prod()) if accelerated else 1.0
+        log_slope = np.log(intercepts[1:])
+        return np.append(intercepts[0] / factor, -log_slope if accelerated else log_slope), factor
 
     def _kernel(self, form: Form) -> LocationScale:
         link, log_time, _, free_slope = MEMBERS[self.family]

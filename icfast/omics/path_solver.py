@@ -1,0 +1,186 @@
+"""Penalised fits of one cohort: working sets, the check on every feature, and the way back to
+the model's own parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from icfast._kernels.descent import Features
+from icfast._kernels.threads import map_blocks
+from icfast._typing import Floats, Indices, Mask
+from icfast.fitting.api import fit_parametric
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.parametric import ParametricModel
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.design import Design
+from icfast.inputs.encoding import Encoding
+from icfast.omics.path_track import Problem, Solution, Track, tolerance
+
+BLOCK_CELLS = 1 << 20  # of the features, for one thread at a time
+THREADED_CELLS = 50_000  # in a working set; below this, threads only contend for the interpreter
+
+
+@dataclass(slots=True)
+class PathSolver:
+    """Holds plain data only, as kernels do not pickle."""
+
+    model: ParametricModel  # of all columns
+    cohort: Cohort
+    penalised: Indices  # columns that vary, and are penalised
+    unpenalised: Indices
+    l1_ratio: float
+    null_theta: Floats  # the fit without the penalised columns
+    rotation: tuple[Floats, Floats] | None  # see `_rotate`
+    n_threads: int | None
+
+    @classmethod
+    def for_cohort(
+        cls,
+        baseline: Baseline,
+        cohort: Cohort,
+        encoding: Encoding,
+        exempt: Mask,
+        l1_ratio: float,
+        n_threads: int | None,
+    ) -> Self:
+        (n, p), weights = cohort.X.shape, row_weights(cohort)
+        scaling, shares = np.empty((2, p)), weights / weights.sum()
+        features = Features(cohort.X, scaling)
+        map_blocks(lambda *span: features.learn_scaling(shares, *span), p, _block(n), n_threads)
+        varies = scaling[1] > 0
+        scaling[1, ~varies] = 1.0
+        penalised, unpenalised = np.flatnonzero(varies & ~exempt), np.flatnonzero(exempt)
+        if not len(penalised):
+            raise ValueError(
+                "X has no column to penalise: all are constant or unpenalised. Use icfast.fit."
+            )
+        model = ParametricModel(
+            baseline.family, baseline.model, cohort.positive, encoding, scaling, baseline
+        )
+        null_model = replace(
+            model,
+            encoding=Encoding(Design("X", [encoding.names[j] for j in unpenalised])),
+            scaling=np.ascontiguousarray(scaling[:, unpenalised]),
+        )
+        null = fit_parametric(null_model, _with_columns(cohort, unpenalised), n_threads)
+        rotation = (
+            _rotate(model, cohort, penalised) if l1_ratio == 0 and len(penalised) > n else None
+        )
+        theta = null.estimate.theta
+        return cls(model, cohort, penalised, unpenalised, l1_ratio, theta, rotation, n_threads)
+
+    @property
+    def candidates(self) -> Indices:
+        """The columns of the tracks' features that may be used."""
+        return self.penalised if self.rotation is None else np.arange(self.rotation[0].shape[1])
+
+    def tracks(self, weights: Sequence[Floats], start: Solution | None = None) -> list[Track]:
+        """One for each set of row weights; by default at the fit without features."""
+        q, baseline = len(self.unpenalised), self.model.baseline
+        X, scaling = self.cohort.X, self.model.scaling
+        if self.rotation is not None:
+            X = self.rotation[0]
+            scaling = np.repeat([[0.0], [1.0]], X.shape[1], axis=1)
+        form = baseline.plain_form(self.null_theta[q:])
+        problem = Problem(
+            _with_columns(self.cohort, self.unpenalised),
+            np.ascontiguousarray(self.model.scaling[:, self.unpenalised]),
+            baseline.coef_units[0],
+            form,
+            Features(X, scaling),
+            self.l1_ratio,
+        )
+        shared = np.append(self.null_theta[:q] * form.coef_factor, form.intercepts)
+        start = start or Solution(np.inf, np.zeros(X.shape[1]), shared)
+        return [Track(problem, each, start) for each in weights]
+
+    def gradients(self, tracks: Sequence[Track]) -> Floats:
+        """(tracks, candidates), from one pass over the features for all the tracks."""
+        residuals = np.array([track.residuals for track in tracks])
+        return self._sweep(tracks[0].features, self.candidates, residuals)
+
+    def largest_gradient(self, track: Track) -> float:
+        """Over the penalised columns themselves, whether or not they are rotated."""
+        return float(abs(self._products(track.residuals)).max())
+
+    def advance(self, tracks: Sequence[Track], gradients: Floats, alpha: float) -> Floats | None:
+        """Move every track to `alpha`, updating `gradients`. The result is the model's working
+        parameters on the first track, or None if any found no maximum.
+
+        Each is solved on the features likely to be used, then checked on all of them.
+        """
+        columns, lasso = self.candidates, alpha * self.l1_ratio
+        last = min(tracks[0].alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
+        working = abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)
+        pending = np.arange(len(tracks))
+        for i in pending:
+            working[i] |= tracks[i].coef[columns] != 0
+
+        def solve(start: int, stop: int) -> bool:
+            return all(tracks[i].solve(alpha, columns[working[i]]) for i in pending[start:stop])
+
+        while len(pending):
+            large = working[pending[0]].sum() * len(self.cohort) > THREADED_CELLS
+            if not all(map_blocks(solve, len(pending), 1, self.n_threads if large else 1)):
+                return None
+            gradients[pending] = self.gradients([tracks[i] for i in pending])
+            missed = ~working & (abs(gradients) > lasso + tolerance(alpha))
+            working |= missed
+            pending = np.flatnonzero(missed.any(axis=1))
+        theta = self._theta(tracks[0].solution())
+        return theta if np.isfinite(theta).all() else None  # the baseline may have become flat
+
+    def _theta(self, solution: Solution) -> Floats:
+        q, coef = len(self.unpenalised), np.zeros(self.model.n_coef)
+        if self.rotation is None:
+            coef[:] = solution.coef
+        else:
+            coef[self.penalised] = self._products(self.rotation[1] @ solution.coef)
+        coef[self.unpenalised] = solution.shared[:q]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            intercepts, factor = self.model.baseline.from_plain(solution.shared[q:])
+            return np.append(coef / factor + 0.0, intercepts)  # which turns -0 into 0
+
+    def _products(self, by_row: Floats) -> Floats:
+        features = Features(self.cohort.X, self.model.scaling)
+        return self._sweep(features, self.penalised, by_row[None])[0]
+
+    def _sweep(self, features: Features, columns: Indices, vectors: Floats) -> Floats:
+        def work(start: int, stop: int) -> Floats:
+            return features.products(columns[start:stop], vectors)
+
+        return np.hstack(map_blocks(work, len(columns), _block(len(self.cohort)), self.n_threads))
+
+
+def row_weights(cohort: Cohort) -> Floats:
+    return np.ones(len(cohort)) if cohort.weights is None else cohort.weights
+
+
+def _rotate(model: ParametricModel, cohort: Cohort, columns: Indices) -> tuple[Floats, Floats]:
+    """A ridge solution lies in the rows' span, so with X = U D V' the columns U D can stand for X.
+
+    Returns U D, and U / D, by which X' gives V.
+    """
+    n = len(cohort)
+    gram = np.zeros((n, n))
+    for part in np.array_split(columns, 1 + len(columns) // 2048):
+        block = (cohort.X[:, part] - model.scaling[0, part]) * model.scaling[1, part]
+        gram += block @ block.T
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > 1e-12 * values[-1]
+    sizes, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    return np.asfortranarray(vectors * sizes), vectors / sizes
+
+
+def _with_columns(cohort: Cohort, columns: Indices) -> Cohort:
+    """Without what calls for robust errors, which a path does not give."""
+    X = np.asfortranarray(cohort.X[:, columns])
+    return replace(cohort, X=X, counts=cohort.weights, sampling_weights=None, cluster=None)
+
+
+def _block(n_rows: int) -> int:
+    return 1 + BLOCK_CELLS // n_rows

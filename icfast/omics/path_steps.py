@@ -1,0 +1,99 @@
+"""Follows the penalties downwards, on all rows and on each fold's, and decides where to stop."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from icfast._progress import progress
+from icfast._typing import Floats
+from icfast.fitting.newton import ConvergenceError
+from icfast.omics.path_result import Path, Step
+from icfast.omics.path_solver import PathSolver, row_weights
+from icfast.omics.path_track import Track
+
+LEAST_L1_RATIO = 1e-3  # no penalty zeroes a ridge fit, so its path starts where this one's would
+PATIENCE = 10  # steps of steady decline, after which a cross-validated path may end
+HOPELESS = 0.25  # held-out log-likelihood per subject, below that of the first step
+
+
+def follow(
+    solver: PathSolver, held_out: Floats, alphas: Floats | None, size: int, ratio: float | None
+) -> Path:
+    """The path over `alphas`; or over default ones, which it leaves when there is no more to gain."""
+    weights = row_weights(solver.cohort)
+    whole, *folds = tracks = solver.tracks([weights, *np.maximum(weights - held_out, 0.0)])
+    gradients, null_loglik = solver.gradients(tracks), _total(weights, whole.log_probs)
+    penalties = _default_alphas(solver, whole, size, ratio) if alphas is None else alphas
+    steps: list[Step] = []
+    reason, scored = None, held_out
+    with progress(len(penalties), "Penalties") as advance:
+        for alpha in penalties.tolist():
+            if steps and alphas is None:
+                reason = _saturation(solver, steps[-1], null_loglik) or _decline(steps, scored)
+            if reason:
+                break
+            if (theta := solver.advance(tracks, gradients, alpha)) is None:
+                where = ", on all rows or without one fold" if folds else ""
+                reason = (
+                    f"No maximum was found at alpha={alpha:.4g}{where}: a coefficient, the scale "
+                    "or part of the baseline runs to 0 or infinity."
+                )
+                break
+            if folds and not steps:
+                # A fold's hazard can be 0 where a held-out event falls, whatever the features do.
+                scored = held_out * [track.log_probs > -np.inf for track in folds]
+            by_fold = [_total(w, track.log_probs) for w, track in zip(scored, folds, strict=True)]
+            steps.append(Step(whole.solution(), theta, _total(weights, whole.log_probs), by_fold))
+            advance()
+    if not steps:
+        raise ConvergenceError(
+            f"{reason} Use larger alphas, more folds, a simpler family or fewer unpenalised columns."
+        )
+    return Path(
+        solver, steps, scored.sum(axis=1), int((scored < held_out).any(axis=0).sum()), reason
+    )
+
+
+def _default_alphas(solver: PathSolver, null: Track, size: int, ratio: float | None) -> Floats:
+    l1_ratio = max(solver.l1_ratio, LEAST_L1_RATIO)
+    if ratio is None:
+        wide = len(solver.penalised) >= np.count_nonzero(null.shares)
+        ratio = (1e-2 if wide else 1e-4) * min(10 * l1_ratio, 1.0)
+    largest = max(solver.largest_gradient(null), 1e-8)
+    return largest / l1_ratio * np.geomspace(1.0, ratio, size)
+
+
+def _saturation(solver: PathSolver, step: Step, null_loglik: float) -> str | None:
+    """Probabilities can rise only to 1. Densities have no limit, so there the test is that as
+    many features as half the rows have cut the variance a thousandfold."""
+    cohort, weights = solver.cohort, row_weights(solver.cohort)
+    certain = not weights[cohort.lower == cohort.upper].any() and step.loglik > 0.01 * null_loglik
+    crowded = 2 * np.count_nonzero(step.solution.coef) >= np.count_nonzero(weights)
+    sharp = 2 * (step.loglik - null_loglik) > math.log(1000) * weights.sum()
+    if not (certain or (crowded and sharp)):
+        return None
+    return (
+        f"Saturated at alpha={step.solution.alpha:.4g}: the features reproduce the data, and a "
+        "smaller penalty would only sharpen the fit, taking its scale to 0."
+    )
+
+
+def _decline(steps: list[Step], scored: Floats) -> str | None:
+    """The smallest penalties cost the most time, and past this point they only overfit."""
+    if not len(scored) or len(steps) <= PATIENCE:
+        return None
+    recent = np.array([step.held_out for step in steps[-PATIENCE - 1 :]])
+    below_first = recent[-1] < steps[0].held_out - HOPELESS * scored.sum(axis=1)
+    if not ((recent[1:] <= recent[:-1]).all() and below_first.all()):
+        return None
+    return (
+        f"Overfitted at alpha={steps[-1].solution.alpha:.4g}: in every fold, held-out rows are "
+        "predicted far worse than at the first step, and worse with each step."
+    )
+
+
+def _total(weights: Floats, log_probs: Floats) -> float:
+    total = float(np.sum(weights * np.where(weights > 0, log_probs, 0.0)))
+    return -math.inf if math.isnan(total) else total

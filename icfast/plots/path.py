@@ -1,0 +1,49 @@
+"""The coefficient paths of a penalised regression."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from icfast._typing import Floats
+from icfast.plots.axes import get_axes, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+N_NAMED = 8
+
+
+def plot_path(
+    alphas: Floats,
+    coefs: Floats,
+    names: list[str],
+    chosen: float | None,
+    ratio_name: str,
+    ax: Axes | None,
+) -> Axes:
+    """The features that are largest at the chosen step, or else the last, are named."""
+    ax = get_axes(ax)
+    from matplotlib.collections import LineCollection
+
+    at = -1 if chosen is None else alphas.tolist().index(chosen)
+    order = np.lexsort((-abs(coefs[-1]), -abs(coefs[at])))
+    others = [np.column_stack([alphas, coefs[:, j]]) for j in order[N_NAMED:]]
+    ax.add_collection(LineCollection(others, colors="0.75", linewidths=0.6))
+    for j in order[:N_NAMED]:
+        ax.plot(alphas, coefs[:, j], marker="o" if len(alphas) == 1 else "", label=plain(names[j]))
+    if chosen is not None:
+        ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="chosen penalty")
+    if alphas[-1] > 0:
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=alphas[-2] if len(alphas) > 1 else 1.0)
+    ax.autoscale_view()
+    ax.xaxis.set_inverted(True)
+    effect = ratio_name.replace("_", " ")
+    ax.set_xlabel("Penalty (alpha)")
+    ax.set_ylabel(f"{'Time shift' if ratio_name == 'time_shift' else 'Log ' + effect} per SD")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
