@@ -1,4 +1,4 @@
-"""Spline and piecewise fits. Each library places its own knots, so log-likelihoods differ a little."""
+"""Spline and piecewise fits. Each library places its own knots, so log-likelihoods differ."""
 
 from collections.abc import Callable
 from functools import partial

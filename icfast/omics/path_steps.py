@@ -21,7 +21,7 @@ HOPELESS = 0.25  # held-out log-likelihood per subject, below that of the first 
 def follow(
     solver: PathSolver, held_out: Floats, alphas: Floats | None, size: int, ratio: float | None
 ) -> Path:
-    """The path over `alphas`; or over default ones, which it leaves when there is no more to gain."""
+    """The path over `alphas`; or over default ones, until there is no more to gain."""
     weights = row_weights(solver.cohort)
     whole, *folds = tracks = solver.tracks([weights, *np.maximum(weights - held_out, 0.0)])
     gradients, null_loglik = solver.gradients(tracks), _total(weights, whole.log_probs)
@@ -49,7 +49,7 @@ def follow(
             advance()
     if not steps:
         raise ConvergenceError(
-            f"{reason} Use larger alphas, more folds, a simpler family or fewer unpenalised columns."
+            f"{reason} Use larger alphas, more folds, a simpler family or fewer covariates."
         )
     return Path(
         solver, steps, scored.sum(axis=1), int((scored < held_out).any(axis=0).sum()), reason

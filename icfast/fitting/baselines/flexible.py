@@ -33,6 +33,7 @@ from icfast.fitting.baselines.base import Baseline, PlainForm
 from icfast.fitting.baselines.knots import (
     Range,
     Tally,
+    explain_stall,
     informative_range,
     outer_knots,
     quantile_knots,
@@ -46,7 +47,6 @@ from icfast.inputs.cohort import Cohort
 
 DEFAULT_DF = 3
 DEFAULT_PIECES = 5
-RUNAWAY_COEF = 8.0  # a log ratio, per typical step in a covariate, that no finite maximum has
 
 
 @dataclass(slots=True)
@@ -81,8 +81,8 @@ class FlexibleBaseline(Baseline):
         """The intercepts, from eta and the roots of all weights on the last axis."""
 
     @abstractmethod
-    def _span(self, j: int) -> tuple[float, float]:
-        """The times on which the j-th weight mainly acts."""
+    def _edges(self) -> tuple[float, ...]:
+        """Each weight acts mainly between two successive ones of these times."""
 
     def from_plain(self, intercepts: Floats) -> tuple[Floats, float]:
         return self.from_roots(np.append(intercepts[0], np.sqrt(intercepts[1:]))), 1.0
@@ -99,7 +99,7 @@ class FlexibleBaseline(Baseline):
         zero = point.at_zero(params) if ascent.converged else held
         cov = point.covariance(zero) if ascent.converged else None
         if cov is None:
-            raise Stalled(params, hint=self._explain(point, p) if point.is_finite() else "")
+            raise Stalled(params, hint=explain_stall(point, p, self.knots, self._edges()))
         if (zero | ~is_weight)[p:].reshape(solver.n_strata, -1).all(axis=1).any():
             raise Stalled(params, falling=True)
 
@@ -116,39 +116,6 @@ class FlexibleBaseline(Baseline):
 
         jacobian = complex_step(to_working, roots)
         return Estimate(to_working(roots), jacobian @ cov @ jacobian.T, ascent.value, solver.n_iter)
-
-    def _explain(self, point: BoundedPoint, p: int) -> str:
-        """Why the climb stalled, if the weights are the cause."""
-        knots = f"The knots are {', '.join(f'{knot:g}' for knot in self.knots)}."
-        if abs(point.params[:p]).max(initial=0.0) > RUNAWAY_COEF:
-            return (
-                "The likelihood has no finite maximum: the covariates all but sort the subjects "
-                "by event time, so a coefficient and the baseline's steepness grow without limit "
-                f"together. {knots} Use fewer knots or covariates, or family='weibull'."
-            )
-        worth = abs(point.expansion.information.diagonal()) * point.params**2
-        growing = (point.expansion.gradient > 0) & (worth < 1e-6)
-        flat, growing = (
-            x[p:].reshape(-1, self.weight_kernel().n_params)[:, 1:]
-            for x in (point.undetermined(), growing)
-        )
-        if infinite := (flat & growing).any():
-            flat = flat & growing
-        spans = ["({:g}, {:g}]".format(*self._span(j)) for j in np.flatnonzero(flat.any(axis=0))]
-        if not spans:
-            return ""
-        where = ", ".join(spans) + (" in some stratum" if len(flat) > 1 else "")
-        cause = (
-            f"The likelihood has no finite maximum: nobody is known to stay event-free in {where}, "
-            "so the hazard there grows without limit."
-            if infinite
-            else f"The data do not determine the hazard in {where}: too few different visit "
-            "times fall there."
-        )
-        return (
-            f"{cause} {knots} Use fewer, and place them at visit times between the first event "
-            "and the last event-free visit."
-        )
 
 
 @dataclass(slots=True)
@@ -239,8 +206,8 @@ class SplineBaseline(FlexibleBaseline):
     def from_roots(self, roots: Any) -> Any:
         return roots
 
-    def _span(self, j: int) -> tuple[float, float]:
-        return self.knots[j], self.knots[j + 1]
+    def _edges(self) -> tuple[float, ...]:
+        return self.knots
 
 
 @dataclass(slots=True)
@@ -315,9 +282,8 @@ class PiecewiseBaseline(FlexibleBaseline):
         mean = roots[..., 1:].mean(axis=-1, keepdims=True)
         return np.concatenate([roots[..., :1] + 2 * np.log(mean), roots[..., 2:] / mean], axis=-1)
 
-    def _span(self, j: int) -> tuple[float, float]:
-        edges = (0.0, *self.knots, math.inf)
-        return edges[j], edges[j + 1]
+    def _edges(self) -> tuple[float, ...]:
+        return (0.0, *self.knots, math.inf)
 
 
 def _all_roots(intercepts: Floats) -> Floats:

@@ -1,5 +1,6 @@
-"""Default knots: quantiles of the event rows' bounds, placed on times that the data hold.
+"""Where knots go by default, and what to tell the user about ones that the data cannot support.
 
+Default knots are quantiles of the event rows' bounds, placed on times that the data hold.
 The rule needs two summaries of the rows, each of which merges across parts of a cohort:
 `informative_range` by (min, max), and then `tally_times` by (sum, max).
 """
@@ -7,14 +8,17 @@ The rule needs two summaries of the rows, each of which merges across parts of a
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.fitting.bounded import BoundedPoint
 from icfast.inputs.cohort import Cohort
 
 N_BINS = 4093  # a prime, so that the times of a regular schedule do not fall on the bins' edges
+RUNAWAY_COEF = 8.0  # a log ratio, per typical step in a covariate, that no finite maximum has
 
 
 class Range(NamedTuple):
@@ -91,3 +95,38 @@ def outer_knots(tally: Tally, extent: Range) -> tuple[float, float]:
         return first, latest if latest > first else last
     only = first if first < math.inf else last or 1.0
     return only / 2, only
+
+
+def explain_stall(
+    point: BoundedPoint, p: int, knots: Sequence[float], edges: Sequence[float]
+) -> str:
+    """Why the climb stalled, if the weights are the cause; the j-th acts after `edges[j]`."""
+    if not point.is_finite():
+        return ""
+    listed = f"The knots are {', '.join(f'{knot:g}' for knot in knots)}."
+    if abs(point.params[:p]).max(initial=0.0) > RUNAWAY_COEF:
+        return (
+            "The likelihood has no finite maximum: the covariates all but sort the subjects "
+            "by event time, so a coefficient and the baseline's steepness grow without limit "
+            f"together. {listed} Use fewer knots or covariates, or family='weibull'."
+        )
+    worth = abs(point.expansion.information.diagonal()) * point.params**2
+    growing = (point.expansion.gradient > 0) & (worth < 1e-6)
+    flat, growing = (x[p:].reshape(-1, len(edges))[:, 1:] for x in (point.undetermined(), growing))
+    if infinite := (flat & growing).any():
+        flat = flat & growing
+    spans = [f"({edges[j]:g}, {edges[j + 1]:g}]" for j in np.flatnonzero(flat.any(axis=0))]
+    if not spans:
+        return ""
+    where = ", ".join(spans) + (" in some stratum" if len(flat) > 1 else "")
+    cause = (
+        f"The likelihood has no finite maximum: nobody is known to stay event-free in {where}, "
+        "so the hazard there grows without limit."
+        if infinite
+        else f"The data do not determine the hazard in {where}: too few different visit "
+        "times fall there."
+    )
+    return (
+        f"{cause} {listed} Use fewer, and place them at visit times between the first event "
+        "and the last event-free visit."
+    )
