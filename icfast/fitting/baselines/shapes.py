@@ -133,8 +133,8 @@ class GenGammaBaseline(_ShapeBaseline):
         if abs(q) < RUNAWAY_Q:
             return (
                 "The fit did not reach a maximum: these data do not determine all three "
-                "parameters of the generalised gamma, as with under three distinct visit times. "
-                "Use family='weibull', 'lognormal' or 'gamma'."
+                "parameters of the generalised gamma, as when nearly everyone is event-free or "
+                "there are under three visit times. Use family='weibull', 'lognormal' or 'gamma'."
             )
         sign, edge, remedy = ("+", "latest", "weibull") if q > 0 else ("-", "earliest", "lognormal")
         return (
