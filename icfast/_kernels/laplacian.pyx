@@ -18,7 +18,7 @@ from icfast._kernels.gram cimport dot
 
 cdef enum:
     MAX_ITERATIONS = 2000
-    RELEASING_ROUNDS = 4
+    FREEING_ROUNDS = 30  # freeing jumps can cycle, so after these they are only held
 
 # The quadratic model of log(width) is poor far from where it was made, so a step leaves every
 # row at least this share of its width.
@@ -51,12 +51,13 @@ cdef class Laplacian:
 
     def rising_step(
         self, const double[::1] gradient, const double[::1] jumps, bint first_is_free,
-        const double[:, ::1] corner_inverse,
+        const double[:, ::1] corner_inverse, double reduction,
     ):
         """The changes to the jumps and coefficients that maximise the quadratic model while no
         jump turns negative, and their product with the gradient; None if it is not concave.
 
-        A coefficient whose row of `corner_inverse` is zero stays as it is.
+        A coefficient whose row of `corner_inverse` is zero stays as it is. Each solve cuts
+        the energy of the error by `reduction`.
         """
         cdef Py_ssize_t k, attempt = 0, m = self.m, size = self.m + self.p
         cdef Work work = Work(m, corner_inverse)
@@ -70,8 +71,8 @@ cdef class Laplacian:
                 floor[k] = -INFINITY if self.starts[k] and first_is_free else -jumps[k]
             while solved and changed:
                 self.factor(work)
-                solved = self.descend(work, &gradient[0], &x[0], 1e-3, True)
-                changed = self.retie(work, &x[0], &step[0], floor, attempt < RELEASING_ROUNDS)
+                solved = self.descend(work, &gradient[0], &x[0], reduction, True)
+                changed = self.retie(work, &x[0], &step[0], floor, attempt < FREEING_ROUNDS)
                 changed |= self.keep_widths(work, &jumps[0], &step[0], floor, &spare[1, 0])
                 self.accumulate(&step[0], &x[0])
                 attempt += 1

@@ -8,10 +8,11 @@ to the ground; that of the edge between them; and, with entry, the gradient and 
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY, fabs
 from libc.stdlib cimport free
 
-from icfast._kernels.gram cimport add_products, column_sum
+from icfast._kernels.gram cimport add_products, column_sum, dot
 from icfast._kernels.links cimport Link, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE
 from icfast._kernels.scratch cimport allocate
@@ -32,6 +33,7 @@ ctypedef fused real:
     double
 
 
+@cython.final
 cdef class StepRows:
     cdef Link link
     cdef const Py_ssize_t[::1] lower, upper, entry
@@ -80,13 +82,9 @@ cdef class StepRows:
             for tile in range(start // TILE, (stop + TILE - 1) // TILE):
                 at, X = tile * TILE, self.X + tile * p * TILE
                 count = min(TILE, stop - at)
-                for i in range(5 * TILE if count < TILE else TILE):
-                    shift[i] = 0.0
-                if self.offset is not None:
-                    for i in range(count):
-                        shift[i] = self.offset[at + i]
-                for j in range(p):
-                    add_multiple(shift, X + j * TILE, coef[j])
+                for i in range(4 * TILE if count < TILE else 0):
+                    totals[i] = 0.0
+                self.predict(coef, at, count, shift)
                 self.tile_terms(&heights[0], shift, &weights[at], &terms[0, at], at, count, totals)
                 sums[p, p] += column_sum(totals, TILE)
                 sums[p, p + 1] += column_sum(totals + TILE, TILE)
@@ -97,6 +95,30 @@ cdef class StepRows:
                 add_products(X, p, totals + 2 * TILE, 1, TILE, False, &sums[p, 0], 1)
         free(block)
         return np.asarray(sums)
+
+    def largest_shift(self, const double[::1] coef):
+        cdef double[TILE] shift
+        cdef double largest = -INFINITY
+        cdef Py_ssize_t i, tile, count
+        for tile in range((self.n + TILE - 1) // TILE):
+            count = min(TILE, self.n - tile * TILE)
+            self.predict(coef, tile * TILE, count, shift)
+            for i in range(count):
+                largest = max(largest, shift[i])
+        return largest
+
+    cdef void predict(
+        self, const double[::1] coef, Py_ssize_t at, Py_ssize_t count, double* shift
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j
+        cdef const double* column
+        cdef double factor
+        for i in range(count):
+            shift[i] = 0.0 if self.offset is None else self.offset[at + i]
+        for j in range(self.p):
+            column, factor = self.row(at) + j * TILE, coef[j]
+            for i in range(count):
+                shift[i] += factor * column[i]
 
     cdef void tile_terms(
         self, const double* heights, const double* shift, const double* weights, double* terms,
@@ -159,20 +181,64 @@ cdef class StepRows:
     ):
         """For each label: its information shared with each coefficient, its tie to the ground,
         and the sum of the sizes of that tie's terms."""
-        cdef Py_ssize_t i, p = self.p, below
-        cdef double[:, ::1] sums = np.zeros((label[label.shape[0] - 1] + 1, p + 2))
-        cdef const double* x
-        cdef double* above
+        cdef double[:, ::1] sums = np.zeros((label[label.shape[0] - 1] + 1, self.p + 2))
+        cdef double* out = &sums[0, 0]
+        cdef Py_ssize_t i
+        if start == stop:
+            return np.asarray(sums)
         with nogil:
-            for i in range(start, stop):
-                x = self.X + (i // TILE) * p * TILE + i % TILE
-                below, above = label[self.lower[i]], &sums[label[self.upper[i]], 0]
-                add_row(&sums[below, 0], x, p, terms[<int>GROUND_LOWER, i])
-                add_row(above, x, p, terms[<int>GROUND_UPPER, i])
-                if self.entry is not None:
-                    add_row(&sums[label[self.entry[i]], 0], x, p, terms[<int>GROUND_ENTRY, i])
-                    above[p] += terms[<int>EDGE, i] if below == 0 else 0.0
+            self.add_runs(out, &label[0], &terms[<int>GROUND_LOWER, 0], start, stop)
+            self.add_rows(out, &label[0], &self.upper[0], &terms[<int>GROUND_UPPER, 0], start, stop)
+            if self.entry is not None:
+                self.add_rows(
+                    out, &label[0], &self.entry[0], &terms[<int>GROUND_ENTRY, 0], start, stop
+                )
+                for i in range(start, stop):  # node 0 is fixed, so an edge from it is such a tie
+                    if label[self.lower[i]] == 0:
+                        sums[label[self.upper[i]], self.p] += terms[<int>EDGE, i]
         return np.asarray(sums)
+
+    cdef void add_rows(
+        self, double* sums, const Py_ssize_t* label, const Py_ssize_t* nodes, const double* ground,
+        Py_ssize_t start, Py_ssize_t stop,
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j, p = self.p
+        cdef const double* x
+        cdef double* row
+        cdef double tie
+        for i in range(start, stop):
+            x, row, tie = self.row(i), sums + label[nodes[i]] * (p + 2), ground[i]
+            if tie != 0.0:
+                for j in range(p):
+                    row[j] += tie * x[j * TILE]
+                row[p] += tie
+                row[p + 1] += fabs(tie)
+
+    cdef void add_runs(
+        self, double* sums, const Py_ssize_t* label, const double* ground, Py_ssize_t start,
+        Py_ssize_t stop,
+    ) noexcept nogil:
+        """`add_rows` for the lower bounds, which are sorted, and whose ties are not negative."""
+        cdef Py_ssize_t j, end, limit, p = self.p
+        cdef const Py_ssize_t* nodes = &self.lower[0]
+        cdef double* row
+        cdef double tie
+        while start < stop:
+            end, limit = start + 1, min(stop, (start // TILE + 1) * TILE)
+            row, tie = sums + label[nodes[start]] * (p + 2), ground[start]
+            while end < limit and label[nodes[end]] == label[nodes[start]]:
+                end, tie = end + 1, tie + ground[end]
+            if end - start < 16:
+                self.add_rows(sums, label, nodes, ground, start, end)
+            else:
+                for j in range(p):
+                    row[j] += dot(self.row(start) + j * TILE, ground + start, end - start)
+                row[p] += tie
+                row[p + 1] += tie
+            start = end
+
+    cdef inline const double* row(self, Py_ssize_t i) noexcept nogil:
+        return self.X + (i // TILE) * self.p * TILE + i % TILE
 
     def residual_scores(
         self, const double[:, ::1] terms, const Py_ssize_t[::1] label,
@@ -184,7 +250,7 @@ cdef class StepRows:
         cdef double at_lower, at_upper, at_entry = 0.0
         with nogil:
             for i in range(start, stop):
-                x = self.X + (i // TILE) * p * TILE + i % TILE
+                x = self.row(i)
                 below, above = label[self.lower[i]], label[self.upper[i]]
                 at_lower, at_upper = terms[<int>AT_LOWER, i], terms[<int>AT_UPPER, i]
                 if self.entry is not None:
@@ -196,23 +262,9 @@ cdef class StepRows:
                     )
 
 
-cdef inline void add_multiple(double* total, const double* column, double factor) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(TILE):
-        total[i] += factor * column[i]
-
-
 cdef inline void weigh(
     double* out, const double* values, const double* weights, double sign, Py_ssize_t count
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
         out[i] = sign * weights[i] * values[i]
-
-
-cdef inline void add_row(double* sums, const double* x, Py_ssize_t p, double ground) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(p):
-        sums[j] += ground * x[j * TILE]
-    sums[p] += ground
-    sums[p + 1] += fabs(ground)

@@ -144,5 +144,11 @@ class _ConditionalSteps(Conditional):
         gain = self.whole._cumulative_hazard(t) - self.whole._cumulative_hazard(self._start)
         return np.maximum(gain, 0.0)
 
+    def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
+        steps, stratum = self.whole.steps, self.whole._stratum
+        first = steps.time_of(np.nextafter(steps.height_at(self._start, stratum), np.inf), stratum)
+        t = super()._inverse_cumulative_hazard(hazard)
+        return np.where(hazard == 0, t, np.maximum(t, first))
+
     def _restricted_mean(self, t: Floats) -> Floats:
         return self.whole._restricted_mean(t, self._start)

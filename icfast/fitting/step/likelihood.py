@@ -25,8 +25,9 @@ from icfast.inputs.cohort import Cohort
 LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
 BLOCK = 16_384
 # Derivatives by odds of 0 are limits, taken at these odds: small enough to change no result, and
-# large enough to leave the curvature three digits.
+# large enough to leave the curvature three digits. They shrink once a row's shift is high.
 LEAST_ODDS = 1e-13
+HIGH_RISK = 5.0
 DAMPINGS = (1e-10, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
 
 
@@ -70,7 +71,7 @@ class StepLikelihood:
         return StepPoint(self, params, held)
 
     @np.errstate(all="ignore")
-    def heights(self, levels: Floats) -> tuple[Floats, Floats | None, Floats | None]:
+    def heights(self, levels: Floats, coef: Floats) -> tuple[Floats, Floats | None, Floats | None]:
         """The heights, and their first two derivatives by the levels unless they are the same."""
         if self.first_is_free:
             heights, slope, bend = levels, None, None
@@ -79,8 +80,9 @@ class StepLikelihood:
             heights, slope = np.log1p(levels), 1 / (1 + levels)
             bend = -slope * slope
         else:
-            slope = -1 / np.expm1(-(levels + LEAST_ODDS))
-            heights, bend = levels + LEAST_ODDS - np.log(slope), slope * (1 - slope)
+            levels += LEAST_ODDS * np.exp(-max(self.rows.largest_shift(coef) - HIGH_RISK, 0.0))
+            slope = -1 / np.expm1(-levels)
+            heights, bend = levels - np.log(slope), slope * (1 - slope)
         heights[-1] = np.inf
         return heights, slope, bend
 
@@ -94,8 +96,8 @@ class StepPoint:
         levels = turnbull.climb(params, likelihood.support.starts, likelihood.first_is_free)
         if levels is None:
             return
-        heights, self.slope, self.bend = likelihood.heights(levels)
         rows, coef = likelihood.rows, params[likelihood.n_nodes :]
+        heights, self.slope, self.bend = likelihood.heights(levels, coef)
         self.terms = np.empty((rows.n_terms, rows.n))
         work = partial(rows.evaluate, heights, coef, likelihood.weights, self.terms)
         self.of_coef = Quadratic.unpack(_add(map_blocks(work, rows.n, BLOCK, likelihood.n_threads)))
@@ -108,12 +110,15 @@ class StepPoint:
     def by_height(self) -> Floats:
         return self.likelihood.rows.node_gradient(self.terms, self.likelihood.n_nodes + 1)
 
+    @np.errstate(all="ignore")  # an overflow fails the solve
     def newton_step(self) -> tuple[Floats, float, bool]:
         likelihood, step = self.likelihood, np.zeros(len(self.params))
         by_level = self.by_height if self.slope is None else self.by_height * self.slope
         system = System(self, by_level)
-        gradient = np.concatenate([system.total(by_level), self.of_coef.gradient])
+        gradient = np.concatenate([system.gradient, self.of_coef.gradient])
         jumps = self.params[system.nodes]
+        # A closer solve saves passes over the rows, which pays only if they cost more than it.
+        reduction = 1e-5 if 20 * len(jumps) < likelihood.rows.n else 1e-3
         for damping in DAMPINGS:
             corner = self.of_coef.information.copy()
             diagonal = corner.ravel()[:: len(corner) + 1]
@@ -122,8 +127,10 @@ class StepPoint:
             if inverse is None:
                 continue
             matrix = system.matrix(corner, damping)
-            found = matrix.rising_step(gradient, jumps, likelihood.first_is_free, inverse)
-            if found is not None and found[1] > -self.rounding:
+            found = matrix.rising_step(
+                gradient, jumps, likelihood.first_is_free, inverse, reduction
+            )
+            if found is not None and found[1] >= -self.rounding:
                 step[system.nodes] = found[0][: len(jumps)]
                 step[likelihood.n_nodes :] = found[0][len(jumps) :]
                 return step, found[1], damping == DAMPINGS[0]
@@ -135,7 +142,7 @@ class System:
 
     def __init__(self, point: StepPoint, by_level: Floats | None = None) -> None:
         likelihood, p = point.likelihood, point.likelihood.n_coef
-        self.nodes, self.starts, self.label = turnbull.working_set(
+        self.nodes, self.starts, self.label, self.gradient = turnbull.working_set(
             point.params,
             likelihood.support.starts,
             likelihood.first_is_free,
@@ -152,13 +159,8 @@ class System:
         )
         self.slope = np.ones(m)
         if point.slope is not None:
-            self._by_levels(point.slope[self.nodes], self.total(point.by_height * point.bend))
-
-    def total(self, by_node: Floats) -> Floats:
-        """Sums over the nodes that move with each of these."""
-        totals = np.bincount(self.label, by_node)[:-1]
-        totals[0] = 0.0
-        return totals
+            bent = np.bincount(self.label, point.by_height * point.bend)[:m]
+            self._by_levels(point.slope[self.nodes], bent)
 
     def matrix(self, corner: Floats, damping: float = 0.0) -> Laplacian:
         ground = self.ground + damping * self.size
@@ -172,6 +174,7 @@ class System:
         ends: list[tuple[Indices, Floats]] = [(self.first, uneven), (self.second, -uneven)]
         pulls = sum(np.bincount(nodes, pull, len(slope)) for nodes, pull in ends)
         self.ground = slope * (self.ground * slope + pulls) - bent_gradient
+        self.ground[0] = 0.0
         self.size *= slope * np.minimum(slope, 1.0)
         self.weight *= before * after
         self.border *= slope

@@ -47,6 +47,7 @@ class Projection:
         explained = self.system.border @ self.by_node.T
         return self.point.of_coef.information - (explained + explained.T) / 2
 
+    @cached_property
     def scores(self) -> Floats:
         """(rows, coefficients): weighted efficient scores, in the likelihood's order of rows."""
         rows, by_height = (
@@ -80,7 +81,7 @@ class RowTerms:
     @cached_property
     def scores(self) -> Floats:
         """(rows, coefficients): the efficient score for each working coefficient."""
-        return self._by_row(self._projection.scores())
+        return self._by_row(self._projection.scores)
 
     def efficient_scores(self, Z: Floats) -> Floats:
         """(rows, k): the scores of new covariates at a coefficient of 0, less their projections

@@ -18,12 +18,16 @@ def starting_params(likelihood: StepLikelihood) -> Floats:
     if size == 1:
         return params
     chosen = starts.copy()
-    chosen[:: max(1, int(size ** (2 / 3) / 3))] = True
+    chosen[:: max(1, int(size ** (2 / 3) / 5))] = True
     turnbull.pierce(likelihood.lower, likelihood.upper, chosen)
     chosen[0] = False
     nodes = np.flatnonzero(chosen)
     label = np.append(np.cumsum(chosen, dtype=np.intp), len(nodes) + 1)
-    lower, upper, weights = label[likelihood.lower], label[likelihood.upper], likelihood.weights
+    rows = likelihood.lower, likelihood.upper, likelihood.weights
+    if likelihood.entry is None:
+        lower, upper, weights = turnbull.merge_pairs(*rows, label, False)
+    else:
+        lower, upper, weights = label[rows[0]], label[rows[1]], rows[2]
 
     # Node 0 is the foot of every chain, so find each row's own foot from its other bound.
     first = np.append(0, starts[nodes]).astype(bool)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from icfast._kernels.turnbull import rank_bounds
+from icfast._kernels import turnbull
 from icfast._typing import Floats, Indices, Mask
+from icfast.distributions.generic import LARGEST
 from icfast.fitting.diagnosis import is_informative
 from icfast.inputs.cohort import Cohort
 
@@ -32,59 +33,20 @@ class Support:
 
 
 def find_support(cohort: Cohort, n_strata: int, memoryless: bool) -> Support:
-    """`memoryless`: a late entrant's likelihood is free of the earlier baseline, as with hazards."""
-    rows = np.flatnonzero(is_informative(cohort))
-    left, right = cohort.lower[rows], cohort.upper[rows]
-    exact = np.flatnonzero(left == right)
-    left[exact] = np.nextafter(left[exact], -np.inf)  # no other time lies in between
-    closed = np.flatnonzero(right < np.inf)
-    right_rows, right = closed, right[closed]
-    if cohort.entry is not None:
-        # Entry closes an interval as an upper bound does (Frydman 1994).
-        left = np.maximum(left, cohort.entry[rows])
-        right_rows, right = np.r_[closed, : len(rows)], np.r_[right, cohort.entry[rows]]
-    strata = None if cohort.strata is None else cohort.strata[rows]
-    order, left_ends = _sort(left, strata, n_strata)
-    right_order, right_ends = _sort(right, None if strata is None else strata[right_rows], n_strata)
-    lower, sorted_nodes, intervals, totals = rank_bounds(
-        left[order], left_ends, right[right_order], right_ends
-    )
-    nodes = np.empty_like(sorted_nodes)
-    nodes[right_order] = sorted_nodes
-    upper = np.full(len(rows), len(intervals) + 1)
-    upper[closed] = nodes[: len(closed)]
-    upper = upper[order]
-    entry = None if cohort.entry is None else nodes[len(closed) :][order]
-
-    if len(exact):
-        points = np.nextafter(intervals[:, 0], np.inf) == intervals[:, 1]
-        intervals[points, 0] = intervals[points, 1]
+    """`memoryless` says that, as with hazards, the baseline before a row's entry cancels."""
+    rows, lower, upper, entry, intervals, totals = _rank(cohort, n_strata, memoryless)
     kept = np.ones(len(intervals) + 1, bool)  # by position from 1, as is `final`
     final = ~kept
     final[totals] = final[0] = True
     if entry is not None and memoryless:
-        seen = upper <= len(intervals)
+        seen = cohort.upper[rows] < np.inf
         kept = final | (covering(lower[seen], upper[seen], len(final)) > 0)
         final |= kept & (covering(entry, lower, len(final)) == 0)
-
-    has_node, chain = kept & ~final, np.cumsum(final)
-    count = np.cumsum(has_node)
-    foot = count[final][chain - 1]
-    node = np.append(np.where(count > foot, count, 0), count[-1] + 1)
-    upper = np.where(np.append(chain, 0)[upper] == chain[lower], node[upper], node[-1])
-    starts = np.append(False, (count - foot)[has_node] == 1).view(np.uint8)
-    of_interval = np.repeat(np.arange(n_strata), np.diff(totals, prepend=0))
-    kept = kept[1:]
-    return Support(
-        intervals.compress(kept, axis=0),
-        of_interval[kept],
-        final[1:][kept],
-        starts,
-        rows[order],
-        node[lower],
-        upper,
-        None if entry is None else node[entry],
-    )
+    starts = turnbull.number_nodes(kept.view(np.uint8), final.view(np.uint8), lower, upper, entry)
+    strata, final = np.repeat(np.arange(n_strata), np.diff(totals, prepend=0)), final[1:]
+    if not kept.all():
+        intervals, strata, final = intervals[kept[1:]], strata[kept[1:]], final[kept[1:]]
+    return Support(intervals, strata, final, starts, rows, lower, upper, entry)
 
 
 def covering(lower: Indices, upper: Indices, size: int, weights: Floats | None = None) -> Floats:
@@ -93,10 +55,67 @@ def covering(lower: Indices, upper: Indices, size: int, weights: Floats | None =
     return np.cumsum(change) - change
 
 
-def _sort(values: Floats, strata: Indices | None, n_strata: int) -> tuple[Indices, Indices]:
-    """The order by stratum and then value, and where each stratum ends in it."""
-    order = np.argsort(values)
+def _rank(
+    cohort: Cohort, n_strata: int, memoryless: bool
+) -> tuple[Indices, Indices, Indices, Indices | None, Floats, Indices]:
+    """The sorted rows, how many intervals precede their bounds, the intervals, and their totals."""
+    rows, left, right, entry = None, cohort.lower, cohort.upper, cohort.entry
+    strata = cohort.strata
+    if not (useful := is_informative(cohort)).all():
+        rows = np.flatnonzero(useful)
+        left, right, entry, strata = (
+            None if values is None else values[rows] for values in (left, right, entry, strata)
+        )
+    n, exact = len(left), np.flatnonzero(left == right)
+    if len(exact):
+        left = left.copy()
+        left[exact] = np.nextafter(left[exact], -np.inf)  # no other time lies in between
+    left_strata = right_strata = strata
+    if entry is not None:  # which closes an interval, as an upper bound does (Frydman 1994)
+        left, right = np.maximum(left, entry), np.append(right, entry)
+        right_strata = None if strata is None else np.tile(strata, 2)
+        if n and not memoryless:  # mass that no row has can still matter, from the first entry on
+            earliest = np.full(n_strata, LARGEST)
+            np.minimum.at(earliest, np.zeros(n, np.intp) if strata is None else strata, entry)
+            left = np.append(left, earliest)
+            left_strata = None if strata is None else np.append(strata, np.arange(n_strata))
+    order, *sorted_left = _sort(left, left_strata, n_strata)
+    lower, nodes, intervals, totals = turnbull.rank_bounds(
+        *sorted_left, *_sort(right, right_strata, n_strata)
+    )
+    if len(order) > n:
+        order, lower = order[order < n], lower[order < n]
+    if len(exact):
+        points = np.nextafter(intervals[:, 0], np.inf) == intervals[:, 1]
+        intervals[:, 0] = np.where(points, intervals[:, 1], intervals[:, 0])
+    entered = None if entry is None else nodes[n:].take(order)
+    return (
+        order if rows is None else rows[order],
+        lower,
+        nodes.take(order),
+        entered,
+        intervals,
+        totals,
+    )
+
+
+def _sort(values: Floats, strata: Indices | None, n_strata: int) -> tuple[Indices, Floats, Indices]:
+    """The order by stratum and then value, the values in it, and where each stratum ends."""
+    # Sorting values is several times faster than finding their order, so each carries its
+    # position in its last bits. Values that differ only there are put right afterwards.
+    mask = (1 << len(values).bit_length()) - 1
+    packed = np.clip(values, -LARGEST, LARGEST)
+    order = packed.view(np.int64)
+    order &= ~mask
+    order |= np.arange(len(values))
+    packed.sort()
+    order &= mask
+    values = values.take(order)
+    if (values[1:] < values[:-1]).any():
+        again = np.argsort(values, kind="stable")
+        order, values = order.take(again), values.take(again)
     if strata is None:
-        return order, np.array([len(values)])
-    codes = strata[order].astype(np.min_scalar_type(n_strata))  # short integers sort by radix
-    return order[np.argsort(codes, kind="stable")], np.bincount(strata, None, n_strata).cumsum()
+        return order, values, np.array([len(values)])
+    codes = strata.take(order).astype(np.min_scalar_type(n_strata))  # short integers sort by radix
+    again = np.argsort(codes, kind="stable")
+    return order.take(again), values.take(again), np.bincount(strata, None, n_strata).cumsum()

@@ -12,7 +12,7 @@ from __future__ import annotations
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.fitting.sandwich import cluster_totals, needs_sandwich, squared_weights
+from icfast.fitting.sandwich import needs_sandwich, squared_weights
 from icfast.fitting.solver import Stalled
 from icfast.fitting.step.likelihood import invert
 from icfast.fitting.step.scores import Projection
@@ -34,23 +34,28 @@ def inverse_hessian(projection: Projection) -> Floats:
 def covariances(projection: Projection, cohort: Cohort) -> tuple[Floats, Floats | None]:
     """The model's own covariance, and the robust one if the cohort needs it."""
     likelihood, root = projection.likelihood, np.linalg.cholesky(inverse_hessian(projection))
-    scores, weights = projection.scores(), None if cohort.weights is None else likelihood.weights
-    if weights is not None:
-        scores /= weights[:, None]
-    ratios, axes = np.linalg.eigh(root.T @ outer(scores, weights) @ root)
-    half = root @ axes / np.sqrt(np.clip(ratios, *NEAR_HESSIAN) * likelihood.unit)
-    cov = half @ half.T
+    spread = _outer(projection.scores, None if cohort.weights is None else 1 / likelihood.weights)
+    ratios, axes = np.linalg.eigh(root.T @ spread @ root)
+    ratios = np.clip(ratios, *NEAR_HESSIAN)
+    half = root @ axes / np.sqrt(ratios * likelihood.unit)
     if not needs_sandwich(cohort):
-        return cov, None
-    rows = likelihood.support.rows
+        return half @ half.T, None
+    # Only the Hessian is the right bread under a wrong model, so never claim more than it does.
+    bread = (half * np.maximum(ratios, 1.0)) @ half.T
+    return half @ half.T, bread @ score_variance(projection, cohort) @ bread
+
+
+def score_variance(projection: Projection, cohort: Cohort) -> Floats:
+    """The variance of the summed efficient scores, from their spread over rows or clusters."""
+    likelihood = projection.likelihood
+    rows, scores = likelihood.support.rows, projection.scores
     if cohort.cluster is None:
         squared = squared_weights(cohort)
-        meat = outer(scores, None if squared is None else squared[rows])
-    else:
-        columns = (np.bincount(rows, column, len(cohort)) for column in scores.T)
-        meat = outer(np.array(cluster_totals(cohort, columns)).T, None)
-    return cov, cov @ meat @ cov
+        return _outer(scores, None if squared is None else squared[rows] / likelihood.weights**2)
+    cluster = cohort.cluster[rows]
+    totals = np.array([np.bincount(cluster, column) for column in scores.T]) * likelihood.unit
+    return totals @ totals.T
 
 
-def outer(scores: Floats, weights: Floats | None) -> Floats:
+def _outer(scores: Floats, weights: Floats | None) -> Floats:
     return scores.T @ (scores if weights is None else scores * weights[:, None])

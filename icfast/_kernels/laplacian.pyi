@@ -1,0 +1,24 @@
+from typing import Any
+
+from icfast._typing import Floats, Indices
+
+class Laplacian:
+    def __init__(
+        self,
+        ground: Floats,
+        first: Indices,
+        second: Indices,
+        weight: Floats,
+        starts: Any,
+        border: Floats,
+        corner: Floats,
+    ) -> None: ...
+    def solve(self, target: Floats, accuracy: float) -> Floats | None: ...
+    def rising_step(
+        self,
+        gradient: Floats,
+        jumps: Floats,
+        first_is_free: bool,
+        corner_inverse: Floats,
+        reduction: float,
+    ) -> tuple[Floats, float] | None: ...

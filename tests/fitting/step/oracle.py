@@ -1,0 +1,61 @@
+"""The step likelihood written out on a dense grid of times, owing nothing to the solver."""
+
+import numpy as np
+
+
+def awkward_cohort(rng, n, entry=False):
+    """Rounded times, so that exact times, bounds and entries tie."""
+    X = np.c_[rng.standard_normal(n), rng.random(n) < 0.5]
+    start = rng.uniform(0, 1.5, n) * (rng.random(n) < 0.7) * entry
+    time = start + 3 * rng.exponential(size=n) * np.exp(-X @ [0.4, -0.4])
+    digits = rng.integers(0, 3)
+    scale = 10.0**digits
+    start = np.floor(start * scale) / scale
+    lower = np.maximum(np.floor((time - rng.exponential(size=n)) * scale) / scale, start)
+    upper = np.ceil((time + rng.exponential(size=n)) * scale) / scale
+    upper[rng.random(n) < rng.choice([0, 0.3, 0.7])] = np.inf
+    exact = rng.random(n) < rng.choice([0, 0.3])
+    lower[exact] = upper[exact] = np.ceil(time[exact] * scale) / scale
+    return {"lower": lower, "upper": upper, "X": X} | ({"entry": start} if entry else {})
+
+
+class Dense:
+    """Jumps of the baseline's cumulative hazard, or odds, at and between all recorded times."""
+
+    def __init__(self, model, lower, upper, X, entry=None):
+        entry = np.zeros(len(lower)) if entry is None else entry
+        known = np.unique(np.r_[lower, upper[upper < np.inf], entry])
+        times = np.sort(np.r_[known, (known[1:] + known[:-1]) / 2])
+        self.times, self.model, self.X = times[times > entry.min()], model, X
+        exact = (lower == upper)[:, None]
+        self.before = np.where(exact, self.times < lower[:, None], self.times <= lower[:, None])
+        self.by, self.entered = self.times <= upper[:, None], self.times <= entry[:, None]
+        self.open = upper == np.inf
+
+    def jumps_of(self, fit):
+        hazard = fit.distribution(np.zeros((1, self.X.shape[1]))).cumulative_hazard(self.times)
+        total = hazard if self.model == "ph" else np.expm1(hazard)
+        return np.diff(np.minimum(total, 1e100), prepend=0.0)
+
+    def log_probs(self, jumps, coef):
+        risk = np.exp(self.X @ coef)
+        before, by, entered = (risk * (m @ jumps) for m in (self.before, self.by, self.entered))
+        if self.model == "po":
+            before, by, entered = (np.log(1 + odds) for odds in (before, by, entered))
+        by = np.where((by - before).real > 700, 700 + before, by)
+        return entered - before + np.log(1 - ~self.open * np.exp(before - by))
+
+    def scores(self, jumps, coef, wanted=slice(None)):
+        """(rows, jumps and coefficients), by the complex step."""
+        at, m = np.r_[jumps, coef], len(jumps)
+        moved = at + 1e-30j * np.eye(len(at))[wanted]
+        return np.array([self.log_probs(v[:m], v[m:]).imag for v in moved]).T * 1e30
+
+    def assert_maximum(self, fit):
+        jumps = self.jumps_of(fit)
+        assert abs(self.log_probs(jumps, fit.coef).sum() - fit.loglik) < 1e-8
+        gradient = self.scores(jumps, fit.coef).sum(axis=0)
+        by_jump, finite = gradient[: len(jumps)], jumps < 1e99
+        assert abs(gradient[len(jumps) :]).max(initial=0) < 1e-6
+        assert by_jump.max(initial=0) < 1e-5, "mass would gain somewhere"
+        assert abs(by_jump * jumps)[finite].max(initial=0) < 1e-6
