@@ -257,7 +257,8 @@ cdef class StepRows:
                     entry, at_entry = label[self.entry[i]], terms[<int>AT_ENTRY, i]
                 for j in range(p):
                     out[i, j] = (
-                        (at_lower + at_upper + at_entry) * x[j * TILE] - at_entry * by_node[entry, j]
+                        (at_lower + at_upper + at_entry) * x[j * TILE]
+                        - at_entry * by_node[entry, j]
                         - (at_lower * by_node[below, j] + at_upper * by_node[above, j])
                     )
 

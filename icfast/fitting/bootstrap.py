@@ -116,5 +116,5 @@ def _resample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
         times = np.bincount(rng.integers(total, size=total), minlength=total)
     else:
         times = rng.multinomial(total, units / total)
-    drawn = times * 1.0 if cohort.cluster is None else times[cohort.cluster] * counts
+    drawn = times.astype(float) if cohort.cluster is None else times[cohort.cluster] * counts
     return replace(cohort, counts=drawn)

@@ -9,6 +9,7 @@ the first intervals may be empty, at h = -inf, so the level is a cumulative haza
 from __future__ import annotations
 
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -158,8 +159,8 @@ class System:
             likelihood.lower, likelihood.upper, point.terms[Term.EDGE], self.label, True
         )
         self.slope = np.ones(m)
-        if point.slope is not None:
-            bent = np.bincount(self.label, point.by_height * point.bend)[:m]
+        if point.slope is not None and point.bend is not None:
+            bent: Any = np.bincount(self.label, point.by_height * point.bend)[:m]
             self._by_levels(point.slope[self.nodes], bent)
 
     def matrix(self, corner: Floats, damping: float = 0.0) -> Laplacian:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -102,7 +103,7 @@ class RowTerms:
         targets[:, :-1] = projection.solve(targets[:, :-1] * system.slope) * system.slope
         targets[:, -1] = 0.0
         left = self._by_row(
-            sum(point.terms[at] * (Z - targets[:, nodes]) for nodes, at, _ in ends).T
+            sum((point.terms[at] * (Z - targets[:, nodes])).T for nodes, at, _ in ends)
         )
         weighted = self.scores[rows].T * point.likelihood.weights
         return left - self.scores @ np.linalg.solve(
@@ -124,7 +125,7 @@ class RowTerms:
             ends.append((likelihood.entry, Term.AT_ENTRY, Term.GROUND_ENTRY))
         return ends
 
-    def _by_row(self, weighted: Floats) -> Floats:
+    def _by_row(self, weighted: Any) -> Floats:
         likelihood = self._point.likelihood
         values = np.zeros((self._n_rows, *weighted.shape[1:]))
         values[likelihood.support.rows] = (weighted.T / likelihood.weights).T

@@ -63,9 +63,9 @@ def _rank(
     strata = cohort.strata
     if not (useful := is_informative(cohort)).all():
         rows = np.flatnonzero(useful)
-        left, right, entry, strata = (
-            None if values is None else values[rows] for values in (left, right, entry, strata)
-        )
+        left, right = left[rows], right[rows]
+        entry = None if entry is None else entry[rows]
+        strata = None if strata is None else strata[rows]
     n, exact = len(left), np.flatnonzero(left == right)
     if len(exact):
         left = left.copy()
@@ -79,9 +79,9 @@ def _rank(
             np.minimum.at(earliest, np.zeros(n, np.intp) if strata is None else strata, entry)
             left = np.append(left, earliest)
             left_strata = None if strata is None else np.append(strata, np.arange(n_strata))
-    order, *sorted_left = _sort(left, left_strata, n_strata)
+    order, left, left_ends = _sort(left, left_strata, n_strata)
     lower, nodes, intervals, totals = turnbull.rank_bounds(
-        *sorted_left, *_sort(right, right_strata, n_strata)
+        left, left_ends, *_sort(right, right_strata, n_strata)
     )
     if len(order) > n:
         order, lower = order[order < n], lower[order < n]

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import icfast
+from icfast import ConvergenceError
 from tests import expected
 from tests.fitting.step.oracle import Dense, awkward_cohort
 
@@ -219,7 +220,7 @@ def test_hazards_survive_a_curve_that_collapses():
     first = {"lower": [1], "upper": [2], "entry": [0], "X": [[0, 0]]}
     result = fit(**{name: np.r_[first[name], later[name]] for name in first})
     assert_same(result, fit(**data))
-    with pytest.raises(icfast.ConvergenceError, match="falls to 0 by time 2,"):
+    with pytest.raises(ConvergenceError, match="falls to 0 by time 2,"):
         result.predict_survival([[0, 0]], 12)
 
 
@@ -229,15 +230,15 @@ TIMES = np.arange(1.0, 9.0)
 @pytest.mark.parametrize(
     ("lower", "upper", "X", "error", "words"),
     [
-        (TIMES, TIMES * np.inf, TIMES, icfast.ConvergenceError, "no events"),
-        (TIMES, TIMES + 10, TIMES, icfast.ConvergenceError, "share a point"),
-        (TIMES, TIMES, TIMES, icfast.ConvergenceError, "'x0' grows"),
-        (TIMES, np.where(TIMES % 2, TIMES, np.inf), TIMES % 2, icfast.ConvergenceError, "separates"),
+        (TIMES, TIMES * np.inf, TIMES, ConvergenceError, "no events"),
+        (TIMES, TIMES + 10, TIMES, ConvergenceError, "share a point"),
+        (TIMES, TIMES, TIMES, ConvergenceError, "'x0' grows"),
+        (TIMES, np.where(TIMES % 2, TIMES, np.inf), TIMES % 2, ConvergenceError, "separates"),
         (TIMES, TIMES, np.c_[TIMES % 3, TIMES % 3], ValueError, "collinear"),
         (TIMES, TIMES, TIMES**0, ValueError, "collinear"),
         (
             [0, 1, 1, 0, 0, 2], [1, None, None, 2, 2, None], [0, 0, 0, 1, 1, 1],
-            icfast.ConvergenceError, "told apart",
+            ConvergenceError, "told apart",
         ),
     ],
 )  # fmt: skip
