@@ -35,6 +35,8 @@ from .inputs.visits import from_visits as from_visits
 from .omics.path import fit_path as fit_path
 from .omics.path_result import Path as Path
 from .omics.scanner import scan as scan
+from .plots.curves import plot_curve as plot_curve
+from .plots.curves import plot_fit as plot_fit
 from .plots.residuals import plot_residuals as plot_residuals
 from .plots.retrodictive import plot_check as plot_check
 from .simulation.cohorts import simulate as simulate

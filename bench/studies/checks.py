@@ -35,7 +35,8 @@ def retrodictive(case, false, rng, n=500, replicates=199):
     if case.startswith("attended"):
         share = 0.15 if "some" in case else 0.5 if "half" in case else 1.0
         schedule = icfast.Schedule(stopped(schedule, upper, share, rng))
-    model = icfast.fit(lower, upper, x, family="exponential" if false else "weibull", **window)
+    family = "exponential" if false else "semiparametric" if "step" in case else "weibull"
+    model = icfast.fit(lower, upper, x, family=family, **window)
     if "posterior" in case:
         model = model.posterior(1000, rng=rng)
     return icfast.retrodictive_check(model, schedule, rng, replicates=replicates).p_value
@@ -90,6 +91,7 @@ CASES = {
     retrodictive: [
         *("shared", "shared posterior", "shared truncated", "per subject", "current status"),
         *("attended", "attended posterior", "attended truncated", "attended half", "attended some"),
+        *("shared step", "per subject step", "attended step"),
     ],
     proportionality: [
         *("weibull aft 100 visits", "weibull aft 400 strata", "weibull ph 400 entry"),

@@ -108,30 +108,35 @@ def _exact_cuts(cohort: Cohort, until: float, bins: UserData) -> Floats:
 def _cells(edges: Floats, n_exact: int) -> tuple[Indices, list[Cell]]:
     """Gaps that end at like times share a cell: the number of a visit says little once some
     are missed, and nothing when each subject has one."""
-    ends, used = edges[..., 1:], edges[..., 1:] > edges[..., :-1]
-    limits = edges[..., : n_exact + 1].reshape(-1, n_exact + 1).max(axis=0).tolist()
-    cells = [Cell(f"exact in ({a:.4g}, {b:.4g}]", a, b) for a, b in pairwise(limits) if a < b]
-    cell_of = np.zeros(ends.shape, np.intp)
-    cell_of[..., :n_exact] = np.arange(n_exact)
-
-    visits = ends[..., n_exact:-1]
-    held = visits[used[..., n_exact:-1]]
+    shared, visits = edges.ndim == 1, edges[..., n_exact + 1 : -1]
+    held = visits[visits > edges[..., n_exact:-2]]
     times = np.unique(held)
-    pooled = edges.ndim == 2 and len(times) > MAX_OWN_TIMES
+    pooled = not shared and len(times) > MAX_OWN_TIMES
     if pooled:
         shares = np.arange(1, POOLED_CELLS + 1) / POOLED_CELLS
         times = np.unique(np.quantile(held, shares, method="inverted_cdf"))
-    cell_of[..., n_exact:-1] = len(cells) + times.searchsorted(visits)
-    shared = edges.ndim == 1
+    bins = np.unique(np.atleast_2d(edges)[:, : n_exact + 1].max(axis=0)).tolist()
     limits = [float(edges[..., n_exact].min()), *times.tolist()]
-    form = "({a:.4g}, {b:.4g}]"
-    if not shared:
-        form = f"found in {form}" if pooled else "found at {b:.4g}"
-    cells += [Cell(form.format(a=a, b=b), a, b) for a, b in pairwise(limits)]
+
+    name = _distinct_names({*bins, *limits})
+    form = "({0}, {1}]" if shared else "found in ({0}, {1}]" if pooled else "found at {1}"
+    cells = [Cell(f"exact in ({name[a]}, {name[b]}]", a, b) for a, b in pairwise(bins)]
+    cell_of = np.empty((*edges.shape[:-1], edges.shape[-1] - 1), np.intp)
+    cell_of[..., :n_exact] = np.arange(n_exact)
+    cell_of[..., n_exact:-1] = len(cells) + times.searchsorted(visits)
+    cells += [Cell(form.format(name[a], name[b]), a, b) for a, b in pairwise(limits)]
     cell_of[..., -1] = len(cells)
-    last = f"after {limits[-1]:.4g}" if shared else "after last visit"
-    cells.append(Cell(last, limits[-1] if shared else np.nan, np.inf))
-    return cell_of, cells
+    last = f"after {name[limits[-1]]}" if shared else "after last visit"
+    return cell_of, [*cells, Cell(last, limits[-1] if shared else np.nan, np.inf)]
+
+
+def _distinct_names(times: set[float]) -> dict[float, str]:
+    """The times with as few digits as tell them apart."""
+    for digits in range(4, 18):
+        names = {t: f"{t:.{digits}g}" for t in times}
+        if len(set(names.values())) == len(times):
+            break
+    return names
 
 
 def _refuse_own_bounds(gaps: Gaps, n_exact: int, cohort: Cohort) -> None:

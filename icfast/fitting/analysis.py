@@ -158,6 +158,10 @@ class Analyses:
 
         return sample(cast("Fit", self), draws, prior, np.random.default_rng(rng))
 
+    def plot(self, *args: Any, **options: Any) -> Axes:
+        """Draw the fit over the Turnbull curve, by group, as `icfast.plot_fit` describes."""
+        return icfast.plot_fit(cast("Fit", self), *args, **options)
+
     def plot_residuals(self, *args: Any, **options: Any) -> Axes:
         """Plot residuals, as `icfast.plot_residuals` describes."""
         return icfast.plot_residuals(cast("Fit", self), *args, **options)

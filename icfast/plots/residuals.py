@@ -41,9 +41,9 @@ def plot_residuals(
     kind : {"martingale", "deviance", "quantile", "score", "dfbeta"}
     against : array-like or str, optional
         A number for each row, or the name of a covariate or of a column of `data`. The residuals'
-        means in up to ten bins of it are drawn too. By default, quantile residuals are plotted
-        against normal quantiles, score and dfbeta against the row's position, and the others
-        against the linear predictor.
+        means in up to ten bins of it are drawn too, except for deviance residuals.
+        By default, quantile residuals are plotted against normal quantiles, score and dfbeta
+        against the row's position, and the others against the linear predictor.
     ax : matplotlib.axes.Axes, optional
     parameter : str, optional
         For "score" and "dfbeta", one of ``fit.param_names``; by default the first.
@@ -91,7 +91,8 @@ def plot_residuals(
         ax.axline((0, 0), slope=1, color="0.4", linewidth=1)
     else:
         ax.axhline(0, color="0.4", linewidth=1)
-    if against is not None or x_label == "Linear predictor":
+    # Under censoring, deviance residuals do not average 0 even if the model is true.
+    if kind != "deviance" and (against is not None or x_label == "Linear predictor"):
         ax.plot(*_binned_means(x, residuals, weights), "o-", color="C1", label="Mean")
         ax.legend(frameon=False)
     ax.set(xlabel=x_label, ylabel=label)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+import icfast
 from icfast._typing import Floats, UserData
 from icfast.distributions.parameters import require
 from icfast.distributions.step import StepDistribution
 from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
-from icfast.inputs.encoding import NewRows
+from icfast.inputs.encoding import Encoding, NewRows
 from icfast.inputs.numbers import as_floats
 from icfast.inputs.reading import read_cohort
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def npmle(
@@ -62,10 +67,7 @@ def npmle(
     cohort, encoding = read_cohort(
         lower, upper, positive=None, data=data, counts=counts, entry=entry, n_threads=n_threads
     )
-    model = StepModel.for_cohort("ph", cohort, encoding)
-    estimate = model.fit(cohort, n_threads).estimate
-    model.refuse_collapse()
-    return SurvivalCurve(model, cohort, estimate.loglik, estimate.n_iter, n_threads)
+    return SurvivalCurve.of_cohort(cohort, encoding, n_threads)
 
 
 @dataclass(eq=False, repr=False)
@@ -94,6 +96,13 @@ class SurvivalCurve:
     loglik: float
     n_iter: int
     n_threads: int | None = None
+
+    @classmethod
+    def of_cohort(cls, cohort: Cohort, encoding: Encoding, n_threads: int | None = None) -> Self:
+        model = StepModel.for_cohort("ph", cohort, encoding)
+        estimate = model.fit(cohort, n_threads).estimate
+        model.refuse_collapse()
+        return cls(model, cohort, estimate.loglik, estimate.n_iter, n_threads)
 
     @property
     def intervals(self) -> Floats:
@@ -159,6 +168,10 @@ class SurvivalCurve:
         from icfast.fitting.step.limits import survival_limits
 
         return survival_limits(self.spec, self.cohort, _read_times(t), level, self.n_threads)
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the curve, shaded where it is not identified, as `icfast.plot_curve` describes."""
+        return icfast.plot_curve(self, ax, **options)
 
     def __repr__(self) -> str:
         return (

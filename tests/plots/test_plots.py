@@ -1,0 +1,95 @@
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import icfast
+from icfast.fitting.analysis import RESIDUALS
+from icfast.fitting.families import FAMILIES
+from tests.cohorts import visit_cohort
+
+LOWER, UPPER, X = visit_cohort(200, 1)
+ARM = np.tile(["$x^$", "_b"], 100)
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_curve_has_a_box_and_no_line_where_it_is_not_identified(ax):
+    assert icfast.npmle([0, 1, 3, 4], [2, 2, 3, None]).plot(ax) is ax
+    boxes = [path.get_extents().extents for path in ax.collections[0].get_paths()]
+    np.testing.assert_allclose(boxes, [[1, 0.5, 2, 1], [4, 0, 4.16, 0.25]], atol=1e-6)
+    x, y = ax.lines[0].get_data()
+    assert x[np.isnan(y)].tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_fit_is_the_mean_curve_of_each_group(family, ax):
+    frame = {"x": X[:, 0], "arm": ARM}
+    fit = icfast.fit(LOWER, UPPER, frame, family=family)
+    assert fit.plot(by="arm", ax=ax) is ax
+    times, drawn = ax.lines[0].get_data()
+    np.testing.assert_allclose(drawn, fit.predict_survival(frame, times)[::2].mean(axis=0))
+    assert len(legend(ax)) == 4
+
+
+def test_weights_count_in_both_curves():
+    counts = np.arange(200) % 3
+    rows = np.repeat(np.arange(200), counts)
+    weighted = icfast.fit(LOWER, UPPER, X, sampling_weights=counts / 7).plot(ax=Figure().subplots())
+    repeated = icfast.fit(LOWER[rows], UPPER[rows], X[rows]).plot(ax=Figure().subplots())
+    for one, other in zip(weighted.lines, repeated.lines, strict=True):
+        np.testing.assert_allclose(one.get_xydata(), other.get_xydata(), atol=1e-5)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_true_model_follows_turnbull_in_a_large_cohort(late, ax):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=20_000)
+    entry = (x > 0) * 2.0 if late else None
+    times = icfast.Weibull(1.5, 4 * np.exp(x)).sample(lower=entry, rng=rng)
+    lower, upper = np.minimum(times, 6), np.where(times < 6, times, np.inf)
+    grid, drawn = icfast.fit(lower, upper, x, entry=entry).plot(ax=ax).lines[0].get_data()
+    curve = icfast.npmle(lower, upper, entry=entry)
+    np.testing.assert_allclose(drawn[grid < 6], curve.survival(grid[grid < 6]), atol=0.012)
+
+
+def test_a_cutoff_is_refused(ax):
+    with pytest.raises(ValueError, match="retrodictive_check"):
+        icfast.fit(LOWER, UPPER, cutoff=50).plot(ax=ax)
+
+
+def test_check_shows_observed_shares_and_labels_stay_text(ax):
+    schedule = icfast.Schedule([1, 2])
+    fit = icfast.fit(*icfast.simulate(icfast.Weibull(1, 2), schedule, size=200, rng=1))
+    check = icfast.retrodictive_check(fit, schedule, rng=1, by=ARM, replicates=50)
+    assert check.plot(ax, cumulative=True) is ax
+    drawn = np.concatenate([line.get_ydata() for line in ax.lines])
+    np.testing.assert_allclose(drawn, check.table(cumulative=True)["observed"])
+    assert len(legend(ax)) == 3
+    ax.figure.savefig(io.BytesIO())  # "$x^$" is not valid as mathematics
+
+
+@pytest.mark.parametrize("kind", RESIDUALS)
+@pytest.mark.parametrize("family", ["weibull", "gengamma", "spline", "semiparametric"])
+def test_residual_plots_show_the_residuals(family, kind, ax):
+    fit = icfast.fit(LOWER, UPPER, X, family=family)
+    residuals = fit.residuals(kind, rng=1).reshape(200, -1)[:, 0]
+    assert fit.plot_residuals(kind, ax=ax, rng=1) is ax
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), residuals)
+
+
+def test_binned_means_on_a_new_figure():
+    fit, arm = icfast.fit(LOWER, UPPER), np.arange(200) % 2
+    ax = fit.plot_residuals(against="arm", data={"arm": arm})
+    plt.close(ax.figure)
+    means = fit.residuals().reshape(100, 2).mean(axis=0)
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), means)
