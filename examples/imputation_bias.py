@@ -14,10 +14,10 @@ rng = np.random.default_rng(1)
 treated = np.arange(600) % 2
 visits = np.where(treated[:, None], [1, 2, 3, 4, 5, 6], [3, 6, *[np.nan] * 4])
 schedule, truth = icfast.Schedule(visits), icfast.Weibull(shape=2.5, scale=4)
-TRUE = pd.Series({"treated": 0.0, "log_sigma": -np.log(2.5)})
+TRUE = {"treated": 0.0, "log_sigma": -np.log(2.5)}
 
 rows = []
-for _ in range(300):
+for _ in range(1000):
     lower, upper = icfast.simulate(truth, schedule, rng=rng)
     seen = upper < np.inf
     middle = (lower + upper) / 2
@@ -26,10 +26,11 @@ for _ in range(300):
         "midpoint": (np.where(seen, middle, lower), middle),
         "first positive": (np.where(seen, upper, lower), upper),
     }.items():
-        table = icfast.fit(*bounds, {"treated": treated}).summary(baseline=True)
+        fit = icfast.fit(*bounds, {"treated": treated})
         for name, value in TRUE.items():
-            estimate, low, high = table.loc[name, ["coef", "ci_lower", "ci_upper"]]
-            rows.append((name, method, estimate - value, low <= value <= high))
+            j = fit.param_names.index(name)
+            error = fit.params[j] - value
+            rows.append((name, method, error, abs(error) < 1.96 * np.sqrt(fit.cov[j, j])))
 
 runs = pd.DataFrame(rows, columns=["parameter", "method", "bias", "coverage"])
 results = runs.groupby(["parameter", "method"], sort=False).mean()

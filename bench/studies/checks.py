@@ -106,7 +106,13 @@ CASES = {
 
 
 def rejection_rate(study, case, false, size):
-    return np.mean([study(case, false, np.random.default_rng(i)) <= 0.05 for i in range(size)])
+    p_values = []
+    for seed in range(size):
+        try:
+            p_values.append(study(case, false, np.random.default_rng(seed)))
+        except icfast.ConvergenceError:
+            print(f"{case}: data set {seed} has no fit, and is left out")
+    return np.mean(np.less_equal(p_values, 0.05))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from icfast._typing import Floats, Indices, UserData
 from icfast.checks.fitted_rows import fitted_positions
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.numbers import as_floats
-from icfast.simulation.cohorts import _count_below
+from icfast.simulation.cohorts import count_below
 from icfast.simulation.schedule import Schedule
 
 MAX_CELLS = 2000  # times groups
@@ -58,7 +58,7 @@ def place_in_gaps(cohort: Cohort, schedule: Schedule, bins: UserData) -> Gaps:
     (lower, upper), (entry, cutoff) = cohort.observed_bounds(), cohort.window()
     exact = cohort.lower == cohort.upper
     middle = np.maximum(lower, -LARGEST) / 2 + np.minimum(upper, LARGEST) / 2
-    gaps = Gaps(edges, *_cells(edges, n_exact), _count_below(edges[..., 1:-1], middle))
+    gaps = Gaps(edges, *_cells(edges, n_exact), count_below(edges[..., 1:-1], middle))
 
     start, end = gaps.pick(edges, gaps.outcome), gaps.pick(edges, gaps.outcome + 1)
     if entry is not None and cutoff is not None:

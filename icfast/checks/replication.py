@@ -14,7 +14,7 @@ from icfast._typing import Floats, Indices
 from icfast.checks.gaps import LARGEST, Gaps
 from icfast.distributions.base import Distribution
 from icfast.inputs.cohort import Cohort
-from icfast.simulation.cohorts import _count_below
+from icfast.simulation.cohorts import count_below
 from icfast.simulation.schedule import Schedule
 
 Draw = Callable[[np.random.Generator], Floats]
@@ -36,7 +36,7 @@ class WholeCohorts:
             visits = np.asfortranarray(visits)
             shape = len(cohort)
             return lambda rng: self._count(
-                _count_below(visits, d.sample(shape, cohort.entry, cohort.cutoff, rng))
+                count_below(visits, d.sample(shape, cohort.entry, cohort.cutoff, rng))
             )
         schedule = Schedule(
             np.minimum(visits[..., 1:], LARGEST), np.minimum(visits[..., 0], LARGEST)

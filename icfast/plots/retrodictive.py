@@ -51,6 +51,7 @@ def plot_check(
     label = "Share of subjects" if check.method == "cohorts" else "Share of gaps with the event"
     ax.set_ylabel("Cumulative share of subjects" if cumulative else label)
     ax.set_title(f"Retrodictive check, p = {check.p_value:.2g}")
-    ax.set_ylim(bottom=0)
+    ax.update_datalim([(0, 0)])  # shows 0, and unlike a limit leaves shared axes free to grow
+    ax.autoscale_view()
     ax.legend(frameon=False)
     return ax

@@ -62,12 +62,12 @@ def simulate(
 
     if method == "censor":
         times = np.asarray(d.sample(shape, entry, cutoff, rng))
-        cell = _count_below(edges[..., 1:-1], times)
+        cell = count_below(edges[..., 1:-1], times)
     else:
         cumulative = schedule.cell_probs(d, entry, cutoff)
         for k in range(1, cumulative.shape[-1]):  # cumsum is slow along a short axis
             cumulative[..., k] += cumulative[..., k - 1]
-        cell = _count_below(cumulative[..., :-1], (1 - rng.random(shape)) * cumulative[..., -1])
+        cell = count_below(cumulative[..., :-1], (1 - rng.random(shape)) * cumulative[..., -1])
 
     own = (np.arange(len(edges)),) if edges.ndim == 2 else ()
     lower = np.asarray(np.maximum(edges[*own, cell], entry))
@@ -83,7 +83,7 @@ def simulate(
     return lower[()], upper[()]
 
 
-def _count_below(limits: Floats, values: Floats) -> Indices:
+def count_below(limits: Floats, values: Floats) -> Indices:
     """How many of each subject's rising limits lie below that subject's value."""
     if limits.ndim == 1 and limits.size > 16:
         return np.searchsorted(limits, values)

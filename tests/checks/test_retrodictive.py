@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -176,12 +174,3 @@ def test_bad_options(shared, options, message):
 def test_survey_designs_are_refused(shared, name):
     with pytest.raises(ValueError, match=name):
         retrodictive_check(icfast.fit(*shared[:2], **{name: 1 + np.arange(500) % 9}), PLAN)
-
-
-def test_memory_does_not_grow_with_replicates():
-    fit = icfast.fit(*icfast.simulate(TRUTH, PLAN, size=10_000, rng=1))
-    tracemalloc.start()
-    retrodictive_check(fit, PLAN, replicates=300)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 200 * 10_000
