@@ -46,7 +46,11 @@ def proportionality(case, false, rng):
     """The global test. If `false`, one arm's shape is half as large again."""
     family, model, n, design = case.split()
     n = int(n)
-    X = np.c_[rng.random(n) < 0.4, rng.normal(size=n), rng.exponential(size=n)]
+    X = np.c_[
+        rng.random(n) < (0.04 if design == "rare" else 0.4),
+        rng.normal(size=n),
+        rng.exponential(size=n),
+    ]
     shape = 1.5 * (1 + 0.5 * false * X[:, 0])
     scale = 4 * np.exp(-(X @ [0.5, -0.5, 0.3]) / 1.5)
     truth = (icfast.LogLogistic if model == "po" else icfast.Weibull)(shape, scale)
@@ -59,6 +63,8 @@ def proportionality(case, false, rng):
         schedule = icfast.Schedule(exact_until=rng.uniform(2, 9, n))
     elif design == "entry":
         options["entry"] = rng.uniform(0, 2, n) * (rng.random(n) < 0.7)
+    elif design == "cutoff":
+        options["cutoff"] = rng.uniform(4, 12, n)
     lower, upper = icfast.simulate(truth, schedule, rng=rng, **options)
     if design == "weights":
         options["sampling_weights"] = rng.uniform(1, 4, n)
@@ -96,6 +102,7 @@ CASES = {
     proportionality: [
         *("weibull aft 100 visits", "weibull aft 400 strata", "weibull ph 400 entry"),
         *("weibull ph 400 weights", "weibull ph 400 clusters", "loglogistic po 400 visits"),
+        *("weibull ph 400 rare", "weibull ph 400 cutoff", "piecewise ph 400 visits"),
         *("spline ph 400 visits", "spline po 400 exact"),
         *(f"semiparametric ph 400 {design}" for design in ("visits", "shared", "status", "exact")),
         *("semiparametric ph 100 visits", "semiparametric ph 400 entry"),

@@ -10,7 +10,6 @@ from scipy.special import ndtr
 
 from icfast._typing import Floats, Indices, Mask, UserData
 from icfast.inputs.numbers import as_floats
-from icfast.inputs.reading import read_cohort
 from icfast.inputs.records import read_records
 
 CAVEAT = (
@@ -98,8 +97,7 @@ def visit_test(
     if plan.ndim > 1 or not plan.size or not (np.isfinite(plan).all() and all(np.diff(plan) > 0)):
         raise ValueError("planned must be a list of rising visit times, such as [3, 6, 9, 12].")
     plan = np.r_[0.0, plan[plan > 0], np.inf]
-    blank = np.zeros(len(read.rows))
-    cohort, encoding = read_cohort(blank, np.inf, covariates, data=records, positive=True)
+    names, X = read.covariates(covariates)
     horizon = read.since_origin(read.moments(read.latest if end is None else end, "end"), "end")
 
     slots = np.searchsorted((plan[:-1] + plan[1:]) / 2, read.time)
@@ -109,12 +107,17 @@ def visit_test(
     returns = np.r_[np.diff(subject) == 0, False]
     skips = np.r_[np.diff(slot) > 1, False]
     due = plan[slot + 1] <= horizon[visits]
-    X, stratum = cohort.X[read.rows[visits]], 2 * slot + state
-    terms = [(name, X[:, j], stratum) for j, name in enumerate(encoding.names)]
+    stratum = 2 * slot + state
+    terms = [(name, X[visits, j], stratum) for j, name in enumerate(names)]
     if (state & returns).any():
         terms.append((f"earlier {status}", state, slot))
     else:
         due &= ~state
+    if not due.any():
+        raise ValueError(
+            "No planned visit falls due after any record. Check that planned is in the unit of "
+            f"the records' times, which run from {read.time.min():g} to {read.time.max():g}."
+        )
 
     tests = {
         (outcome, name): _score_test(happened[rows], values[rows], strata[rows], subject[rows])

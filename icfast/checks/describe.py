@@ -61,7 +61,7 @@ def describe(
     table.insert(0, "n", table.sum(axis=1))
     width, closed = cohort.upper - cohort.lower, kinds == KINDS.index("interval-censored")
     groups = (rows[closed[rows]] for rows in cohort.rows_by_stratum(len(labels)))
-    table[list(WIDTHS)] = [_quantiles(width[rows], weights[rows]) for rows in groups]
+    table[[*WIDTHS]] = np.array([_quantiles(width[rows], weights[rows]) for rows in groups])
     return table
 
 

@@ -64,7 +64,9 @@ def place_in_gaps(cohort: Cohort, schedule: Schedule, bins: UserData) -> Gaps:
     if entry is not None and cutoff is not None:
         start, end = np.maximum(start, entry), np.minimum(end, cutoff)
     timed = gaps.outcome < n_exact
-    agree = np.where(exact, timed, ~timed & _close(lower, start) & _close(upper, end))
+    finite = edges[np.isfinite(edges)]
+    span = float(np.ptp(finite)) if finite.size else 0.0
+    agree = np.where(exact, timed, ~timed & _close(lower, start, span) & _close(upper, end, span))
     wrong = np.flatnonzero(~agree if cohort.counts is None else ~agree & (cohort.counts > 0))
     if wrong.size:
         i = wrong[0]
@@ -80,13 +82,16 @@ def place_in_gaps(cohort: Cohort, schedule: Schedule, bins: UserData) -> Gaps:
     return gaps
 
 
-def _close(recorded: Floats, planned: Floats) -> np.ndarray:
-    return np.isclose(recorded, planned, rtol=TOLERANCE, atol=0)
+def _close(recorded: Floats, planned: Floats, span: float) -> np.ndarray:
+    """The span of the schedule keeps the tolerance small for times such as Unix timestamps."""
+    return np.isclose(recorded, planned, rtol=0, atol=TOLERANCE * np.minimum(abs(planned), span))
 
 
 def _exact_cuts(cohort: Cohort, until: float, bins: UserData) -> Floats:
     """The times at which the exact period is cut."""
     if bins is None:
+        if until == np.inf:
+            raise ValueError("The exact period has no end, so it is the only cell. Pass bins.")
         return np.empty(0)
     if until == cohort.origin:
         raise ValueError("bins cuts the exact period, but the schedule has no exact_until.")

@@ -82,7 +82,7 @@ def proportionality_test(fit: Fit) -> pd.DataFrame:
     z[known] = score[known] / np.sqrt(variance.diagonal()[known])
     inverse, rank = _inverse(variance[np.ix_(known, known)])
     table = pd.DataFrame(index=[*fit.names, "GLOBAL"])
-    table["statistic"] = [*z**2, score[known] @ inverse @ score[known]]
+    table["statistic"] = np.append(z**2, score[known] @ inverse @ score[known])
     table["df"] = [*known.astype(int), rank]
     table["p_value"] = special().chdtrc(table["df"], table["statistic"])
     table["z"] = [*z, np.nan]
@@ -119,10 +119,8 @@ class _Directions:
         self.weights = (
             np.ones(len(self.cohort)) if fit.cohort.weights is None else fit.cohort.weights
         )
-        (self.lower, self.upper), (self.entry, self.cutoff) = (
-            fit.cohort.observed_bounds(),
-            fit.cohort.window(),
-        )
+        self.lower, self.upper = fit.cohort.observed_bounds()
+        self.entry, self.cutoff = fit.cohort.window()
         if not fit.spec.has_density:  # an exact time is a step
             before = np.nextafter(self.lower, -np.inf)
             self.lower = np.where(self.lower == self.upper, before, self.lower)
@@ -232,6 +230,8 @@ def _residual_map(information: Floats, first: int) -> Floats:
 
 def _robust_variance(fit: Fit, scores: Floats) -> Floats:
     if fit.cohort.cluster is None:
-        return (scores.T * squared_weights(fit.cohort)) @ scores
+        weights = squared_weights(fit.cohort)
+        assert weights is not None
+        return (scores.T * weights) @ scores
     totals = np.array(cluster_totals(fit.cohort, scores.T))
     return totals @ totals.T

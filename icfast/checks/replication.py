@@ -17,7 +17,7 @@ from icfast.inputs.cohort import Cohort
 from icfast.simulation.cohorts import count_below
 from icfast.simulation.schedule import Schedule
 
-Draw = Callable[[np.random.Generator], Floats]
+Draw = Callable[[np.random.Generator], np.ndarray]
 SUSPICIOUS_Z = 2.0  # low, as a false alarm only changes to a check that is valid too
 
 
@@ -46,7 +46,7 @@ class WholeCohorts:
         counts = cohort.counts.astype(np.int64)
         return lambda rng: np.bincount(cells, rng.multinomial(counts, probs).ravel(), self.size)
 
-    def _count(self, gap: Indices) -> Floats:
+    def _count(self, gap: Indices) -> np.ndarray:
         cells = self.first_cell + self.gaps.pick(self.gaps.cell_of, gap)
         return np.bincount(cells, self.cohort.counts, self.size)
 
@@ -105,5 +105,5 @@ class GapByGap:
         inside, onwards = d.log_prob(self.start, self.end), d.log_prob(self.start, self.cutoff)
         return np.exp(np.minimum(inside - onwards, 0.0))
 
-    def _count(self, values: np.ndarray) -> Floats:
+    def _count(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.cells, values, self.size)

@@ -10,8 +10,11 @@ import pandas as pd
 
 from icfast._typing import Floats, Indices, Mask, UserData
 from icfast.inputs.categories import as_categories, refuse_missing
+from icfast.inputs.covariates import find_covariates
+from icfast.inputs.design import learn_design
 from icfast.inputs.messages import name_items, refuse_rows
 from icfast.inputs.numbers import as_array, as_floats, index_of
+from icfast.inputs.rows import Sample, check_length
 from icfast.inputs.tables import Table, as_table
 
 _DAYS = {"seconds": 1 / 86400, "minutes": 1 / 1440, "hours": 1 / 24, "days": 1.0, "weeks": 7.0}
@@ -58,7 +61,7 @@ class Records:
 
     def since_origin(self, moments: pd.Series, argument: str) -> Floats:
         try:
-            elapsed = moments.reset_index(drop=True) - self.origin.reset_index(drop=True)
+            elapsed: Any = moments.reset_index(drop=True) - self.origin.reset_index(drop=True)
         except TypeError:
             raise ValueError(
                 f"{argument} holds {moments.dtype} and origin {self.origin.dtype}. Give both as "
@@ -76,6 +79,17 @@ class Records:
             )
         return elapsed.to_numpy()
 
+    def covariates(self, given: UserData) -> tuple[list[str], Floats]:
+        """The names of these covariates, and their values in the order of the visits."""
+        index = index_of(self.table.frame)
+        part = find_covariates(given, "covariates", self.table, [])
+        part.convert(part.fetch(), index)
+        for name, length in part.lengths().items():
+            check_length(name, length, "records", len(self.rows))
+        remedy = "Fill them in, as by carrying each subject's last value forward."
+        design, X = learn_design(part, Sample(len(self.rows), index, None, None, 5000, remedy))
+        return design.names, X[self.rows]
+
     def refuse(self, subjects: Mask, problem: str, remedy: str) -> None:
         """If any subject is marked, raise "`problem` for subjects ... `remedy`"."""
         if subjects.any():
@@ -92,7 +106,7 @@ def read_records(
     records: UserData, id: str, time: str, status: str, origin: UserData, unit: str | None
 ) -> Records:
     table = as_table(records, "records")
-    if table is None or not table.length():
+    if table is None or not (size := table.length()):
         raise ValueError(
             "records must be a data frame, or a dictionary, with a row for each visit."
         )
@@ -101,6 +115,8 @@ def read_records(
     for argument, name in {"id": id, "time": time, "status": status}.items():
         if not isinstance(name, str):
             raise ValueError(f"{argument} must be the name of a column of records.")
+    for name in table.names:
+        check_length(f"Column {name!r}", len(table.column(name, "records")), "another", size)
     index, unattended = index_of(records), "Leave out visits at which nothing was assessed."
     labels = _series(table.column(id, "id"))
     refuse_missing(as_categories(labels, "id"), "id", index, "Give every visit its subject.")
@@ -121,7 +137,7 @@ def read_records(
     moments = _read_moments(_series(table.column(time, "time")), "time")
     refuse_rows(moments.isin([np.inf, -np.inf]).to_numpy(), index, "time is infinite", unattended)
     refuse_rows(moments.isna().to_numpy(), index, "time is missing", unattended)
-    rows = np.lexsort((~positive, moments.values, subject))
+    rows = np.lexsort((~positive, np.asarray(moments.values), subject))
     moments = moments.iloc[rows]
     if origin is None and moments.dtype.kind == "M":
         raise ValueError(

@@ -146,7 +146,7 @@ def _mean_survival(fit: Fit, rows: Indices, weights: Floats, times: Floats) -> F
         later = np.exp(np.minimum(before - d.cumulative_hazard(end), 0.0))
         steps.append(at_risk @ later / max(at_risk @ alive, np.finfo(float).tiny))
         alive = later
-    return np.cumprod(steps)
+    return np.array(steps, float).cumprod()
 
 
 def _time_span(cohort: Cohort) -> tuple[float, float]:

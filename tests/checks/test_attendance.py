@@ -59,3 +59,9 @@ def test_late_enrolment_is_not_withdrawal():
 def test_calibrated_and_powerful(case):
     assert study.rejection_rate(study.attendance, case, False, 20) <= 0.1
     assert study.attendance(case, True, np.random.default_rng(1), n=2000) < 1e-4
+
+
+def test_a_plan_in_another_unit_is_refused():
+    records = two_visits(np.arange(4) > 1, x=np.arange(4))
+    with pytest.raises(ValueError, match="unit"):
+        icfast.visit_test(records, "id", "t", "s", planned=[0.1, 0.2], covariates="x")

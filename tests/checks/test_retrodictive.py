@@ -114,7 +114,7 @@ def test_truncation_is_honoured_for_bounds_as_recorded():
 @pytest.mark.parametrize("gap_by_gap", [False, True])
 def test_counts_are_repeated_rows(gap_by_gap):
     lower, upper, counts = np.array([0, 2, 4, 7]), np.array([2, 4, 7, np.inf]), [90, 60, 70, 30]
-    visits = np.where([2, 4, 7] > upper[:, None], np.nan, [2, 4, 7])
+    visits = np.where(upper[:, None] < [2, 4, 7], np.nan, [2, 4, 7])
     grouped, repeated = (
         retrodictive_check(
             icfast.fit(lower[rows], upper[rows], counts=weights),
@@ -174,3 +174,12 @@ def test_bad_options(shared, options, message):
 def test_survey_designs_are_refused(shared, name):
     with pytest.raises(ValueError, match=name):
         retrodictive_check(icfast.fit(*shared[:2], **{name: 1 + np.arange(500) % 9}), PLAN)
+
+
+def test_timestamps_keep_their_precision():
+    schedule = Schedule(1.7e9 + np.array([100, 200, 300]))
+    bounds = icfast.simulate(icfast.Normal(1.7e9 + 150, 120), schedule, size=100, rng=1)
+    fit = icfast.fit(*bounds, family="normal")
+    assert retrodictive_check(fit, schedule, replicates=20).table().index.is_unique
+    with pytest.raises(ValueError, match="contradict"):
+        retrodictive_check(fit, Schedule(schedule.visits + 1))
