@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ import numpy as np
 from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting import posterior
+from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.step.model import StepModel
 
 if TYPE_CHECKING:
@@ -29,10 +31,11 @@ def impute(fit: Fit, draws: int, rng: np.random.Generator) -> Floats:
 
 
 def _from_parameters(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floats]:
+    thetas = rng.multivariate_normal(fit.estimate.theta, fit.working_cov, draws, method="eigh")
     if fit.robust_cov is None:
-        thetas = posterior.sample(fit, draws, None, rng).theta
-    else:
-        thetas = rng.multivariate_normal(fit.estimate.theta, fit.robust_cov, draws, method="eigh")
+        # The normal draws stand in rather than NUTS, so results do not depend on what is installed.
+        with suppress(ConvergenceError):
+            thetas = posterior.sample(fit, draws, None, rng, with_nuts=False).theta
     lower, upper = fit.cohort.observed_bounds()
     for theta in thetas:
         by_row = fit.spec.distribution(theta, fit.cohort)

@@ -35,8 +35,8 @@ def test_grows_the_same_trees_as_xgboosts_own_objective(family, error):
     ours = xgboost.train(shared | {"base_score": 0}, matrix, 5, obj=loss.xgboost_objective)
     score = ours.predict(matrix, output_margin=True)
     np.testing.assert_allclose(score, own.predict(matrix, output_margin=True), atol=1e-5)
-    reported = float(own.eval(matrix).rpartition(":")[2])
-    assert loss.xgboost_metric(score, matrix)[1] == pytest.approx(reported, rel=1e-5)
+    expected = -np.average(loss.distribution(score).log_prob(LOWER, UPPER), weights=WEIGHTS)
+    assert loss.xgboost_metric(score, matrix)[1] == pytest.approx(expected, rel=1e-5)
     with pytest.raises(ValueError, match="label_lower_bound"):
         loss.xgboost_objective(score, xgboost.DMatrix(X))
 

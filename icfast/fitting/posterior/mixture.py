@@ -50,7 +50,7 @@ class Component:
         size, pull = len(self.centre), counts * (2 * self._power / (self.df + distances))
         centre = (pull @ points + 2 * size * self.centre) / (pull.sum() + 2 * size)
         white = (points - centre) @ self._whiten.T
-        inertia = 2 + size * size
+        inertia = 2 + size * size / 10
         scale = (white.T * pull @ white + inertia * np.eye(size)) / (pull.sum() + inertia)
         return Component(share, centre, self.factor @ np.linalg.cholesky(scale), self.df)
 
@@ -83,7 +83,7 @@ class Mixture:
         counts = weights * (weights.sum() / (weights @ weights))  # they sum to the effective size
         kept = counts > 1e-4
         points, counts = points[kept], counts[kept]
-        df = 3 + size * size / 3  # in many dimensions, heavy tails waste most proposals
+        df = 3 + size * size / 10  # in many dimensions, heavy tails waste most proposals
         body = [Component(c.share, c.centre, c.factor, df) for c in self.body]
         n_new = max(0, n_components - len(body))
         for centre in rng.choice(points, n_new, p=counts**2 / (counts @ counts)):

@@ -58,7 +58,7 @@ class DefaultPrior:
         if model.family == "piecewise":  # uniform, among those that `allows` leaves
             root = Marginal(np.zeros_like, 0.0, np.inf, 2 * QUARTERS)
         else:
-            root = Marginal(_logistic, 0.0, np.inf, 2 * np.arctanh(QUARTERS))
+            root = _SlopeRoot(_logistic, 0.0, np.inf, 2 * np.arctanh(QUARTERS))
         return {j: root for j in range(len(self.scale)) if model.floor(j) == 0}
 
     def allows(self, theta: Floats) -> Mask | bool:
@@ -110,16 +110,22 @@ class Marginal:
         if self._side == 0:
             return np.log(value - self.low) - np.log(self.high - value)
         reach = (value - self._end) / self._softness
-        return self._side * (reach + np.log(-np.expm1(-reach)))
+        x = reach + np.log(-np.expm1(-reach))
+        return self._side * np.where(x < 0, 2 - 2 * np.sqrt(1 - x), x)
 
     def constrain(self, free: Floats) -> tuple[Floats, Floats, Floats]:
         """The parameter, the logarithm of its derivative, and that logarithm's derivative."""
         if not self.bounded:
             return free, np.zeros_like(free), np.zeros_like(free)
-        if self._side:  # softplus: exp would bend what is already far from the end
-            reach, rest = np.logaddexp(0, self._side * free), np.logaddexp(0, -self._side * free)
-            log_slope = np.log(abs(self._softness)) - rest
-            return self._end + self._softness * reach, log_slope, self._side * np.exp(-reach)
+        if self._side:
+            # Softplus, as exp would bend what is far from the end. The square gives the approach
+            # to the end a normal tail, which proposals cover better than an exponential one.
+            near = np.minimum(self._side * free, 0.0)
+            x, pace = self._side * free - near**2 / 4, 1 - near / 2
+            reach = np.logaddexp(0, x)
+            log_slope = np.log(abs(self._softness) * pace) + x - reach
+            bend = pace * np.exp(-reach) - (near < 0) / (2 * pace)
+            return self._end + self._softness * reach, log_slope, self._side * bend
         width, nearer = self.high - self.low, 1 / (1 + np.exp(abs(free)))
         value = np.where(free < 0, self.low + width * nearer, self.high - width * nearer)
         return value, np.log(width) - abs(free) + 2 * np.log1p(-nearer), -np.tanh(free / 2)
@@ -128,6 +134,18 @@ class Marginal:
         value, log_slope, _ = self.constrain(free)
         inside = (value > self.low) & (value < self.high)  # a density may be infinite at an end
         return np.where(inside, self._logpdf(value) + log_slope, -np.inf)
+
+
+class _SlopeRoot(Marginal):
+    """Seen through its square: neighbouring slopes trade off along lines, their roots on arcs."""
+
+    def free(self, value: Floats) -> Floats:
+        return super().free(np.sign(value) * value**2)
+
+    def constrain(self, free: Floats) -> tuple[Floats, Floats, Floats]:
+        square, log_slope, bend = super().constrain(free)
+        root = np.sqrt(square)
+        return root, log_slope - np.log(2 * root), bend - np.exp(log_slope) / (2 * square)
 
 
 def read_priors(prior: Mapping[str, Any] | None, model: ParametricModel) -> dict[int, Marginal]:

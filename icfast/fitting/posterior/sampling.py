@@ -25,7 +25,7 @@ MAX_VALUES = 1_000_000_000  # in an array of draws: 8 GB
 
 
 def sample(
-    fit: Fit, draws: int, prior: Mapping[str, Any] | None, rng: np.random.Generator
+    fit: Fit, draws: int, prior: Mapping[str, Any] | None, rng: np.random.Generator, with_nuts: bool = True
 ) -> Posterior:
     model = fit.spec
     if not isinstance(model, ParametricModel):
@@ -52,6 +52,8 @@ def sample(
         density = Straightened(target, modes)
         method, chains = "rejection", rejection.sample(density, draws, rng)
         if chains is None:
+            if not with_nuts:
+                raise ConvergenceError(nuts.TOO_HARD)
             method, chains = "nuts", nuts.sample(density, draws, rng)
     chains = density.points(chains)
     points = chains.reshape(-1, target.size)
