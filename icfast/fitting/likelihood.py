@@ -25,7 +25,7 @@ class _Stratum(NamedTuple):
     params: Indices | slice  # within theta
 
 
-class Likelihood:
+class WorkingLikelihood:
     """The log-likelihood of `cohort` under `kernel`, as a function of working parameters.
 
     theta holds the coefficients of the standardised X, each stratum's intercepts, then the

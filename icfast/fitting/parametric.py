@@ -14,7 +14,7 @@ from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline
-from icfast.fitting.likelihood import Likelihood
+from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.fitting.model import Model
 from icfast.fitting.profile import hold_coordinate
 from icfast.fitting.solver import Estimate, Solver
@@ -86,13 +86,17 @@ class ParametricModel(Model):
         scaling = np.repeat([[0.0], [1.0]], self.scaling.shape[1], axis=1)
         return replace(self, scaling=scaling, baseline=self.baseline.unstandardised())
 
-    def likelihood(self, cohort: Cohort, n_threads: int | None = None) -> Likelihood:
+    def likelihood(self, cohort: Cohort, n_threads: int | None = None) -> WorkingLikelihood:
         return self.likelihoods(cohort, n_threads)(self.baseline.kernel())
 
-    def likelihoods(self, cohort: Cohort, n_threads: int | None) -> Callable[..., Likelihood]:
+    def likelihoods(
+        self, cohort: Cohort, n_threads: int | None
+    ) -> Callable[..., WorkingLikelihood]:
         """The cohort's likelihood under any kernel, with this model's covariates and strata."""
         offset_unit = self.baseline.coef_units[0]
-        return partial(Likelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads)
+        return partial(
+            WorkingLikelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads
+        )
 
     def estimate(self, evaluator: Callable[..., Any], n_rows: int) -> Estimate:
         """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like."""

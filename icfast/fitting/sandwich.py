@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.fitting.likelihood import Likelihood
+from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.inputs.cohort import Cohort
 
 
@@ -42,7 +42,7 @@ def refuse_single_cluster(cohort: Cohort) -> None:
         )
 
 
-def score_variance(likelihood: Likelihood, theta: Floats) -> Floats:
+def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     """The variance of the summed scores, from their spread over rows or clusters."""
     cohort = likelihood.cohort
     if cohort.cluster is None:

@@ -15,7 +15,7 @@ from icfast._kernels.descent import Features
 from icfast._kernels.quadratic import Quadratic
 from icfast._typing import Floats, Indices
 from icfast.fitting.baselines.base import PlainForm
-from icfast.fitting.likelihood import Likelihood
+from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.inputs.cohort import Cohort
 
 TOLERANCE = 1e-7  # on the optimality conditions, as a share of the penalty
@@ -57,7 +57,7 @@ class Track:
         self._X[:, 1:] = cohort.X
         rows = replace(cohort, X=self._X, counts=self.shares, sampling_weights=None)
         scaling = np.hstack([[[0.0], [1.0]], problem.scaling])
-        self._likelihood = Likelihood(rows, scaling, 1, problem.offset_unit, 1, form.kernel)
+        self._likelihood = WorkingLikelihood(rows, scaling, 1, problem.offset_unit, 1, form.kernel)
         own = np.arange(len(self.shared)) - cohort.X.shape[1]
         self._bounded, self._held = np.isin(own, form.bounded), np.isin(own, form.held)
         k = np.arange(form.kernel.n_params)

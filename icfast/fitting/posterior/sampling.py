@@ -25,7 +25,11 @@ MAX_VALUES = 1_000_000_000  # in an array of draws: 8 GB
 
 
 def sample(
-    fit: Fit, draws: int, prior: Mapping[str, Any] | None, rng: np.random.Generator, with_nuts: bool = True
+    fit: Fit,
+    draws: int,
+    prior: Mapping[str, Any] | None,
+    rng: np.random.Generator,
+    with_nuts: bool = True,
 ) -> Posterior:
     model = fit.spec
     if not isinstance(model, ParametricModel):

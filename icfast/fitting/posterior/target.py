@@ -9,7 +9,7 @@ import numpy as np
 
 from icfast._kernels.quadratic import Quadratic
 from icfast._typing import Floats
-from icfast.fitting.likelihood import Likelihood
+from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.fitting.model import complex_step
 from icfast.fitting.newton import maximize
 from icfast.fitting.parametric import ParametricModel
@@ -38,7 +38,7 @@ class Target:
     def __init__(
         self,
         model: ParametricModel,
-        likelihood: Likelihood,
+        likelihood: WorkingLikelihood,
         estimate: Estimate,
         priors: dict[int, Marginal],
     ) -> None:
