@@ -1,0 +1,1 @@
+"""The command line: ``icfast fit``, ``icfast predict`` and ``icfast scan``."""
