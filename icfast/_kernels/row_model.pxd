@@ -19,6 +19,7 @@ cdef class RowModel:
     cdef readonly Py_ssize_t n_params, n_inputs
     cdef readonly Py_ssize_t offset_input  # the input to which a regression's offset is added
     cdef readonly Py_ssize_t cost  # rough nanoseconds a row, to size the threads' blocks
+    cdef object arguments, keywords  # the constructor's, from which another process builds a copy
 
     cdef void fill(self, Tile* tile) noexcept nogil
 

@@ -1,6 +1,14 @@
 """The base of every family's kernel; row_model.pxd states the contract."""
 
+from functools import partial
+
 
 cdef class RowModel:
+    def __cinit__(self, *arguments, **keywords):
+        self.arguments, self.keywords = arguments, keywords
+
+    def __reduce__(self):
+        return partial(type(self), **self.keywords), self.arguments
+
     cdef void fill(self, Tile* tile) noexcept nogil:
         pass

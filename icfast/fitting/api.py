@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from icfast._kernels.threads import thread_count
@@ -12,6 +13,7 @@ from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster, score_variance
 from icfast.fitting.solver import Stalled
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.numbers import is_a
 from icfast.inputs.reading import read_cohort
 
 
@@ -45,7 +47,7 @@ def fit(
         for a family on positive times.
     X : array-like, data frame, or formula with `data`, optional
         Covariates. An intercept is always included.
-    data : pandas or polars data frame, optional
+    data : pandas, polars or Dask data frame, optional
         Where names and formulas are looked up, for every argument that has a value a row.
     family : str
         "exponential", "weibull", "lognormal", "loglogistic", "normal", "logistic" or "extreme".
@@ -100,6 +102,13 @@ def fit(
         check_options(options, source.options, family)
     if n_threads is not None:
         thread_count(n_threads)
+    if data is not None and is_a(data, "dask.dataframe", "DataFrame"):
+        # The one call upwards: only someone who already holds a Dask frame reaches it.
+        backend = import_module("icfast.integrations.dask.fitting")
+        columns = {"lower": lower, "upper": upper, "X": X, "ancillary": ancillary, "id": id}
+        columns |= {"counts": counts, "sampling_weights": sampling_weights, "offset": offset}
+        columns |= {"cluster": cluster, "strata": strata, "entry": entry, "cutoff": cutoff}
+        return backend.fit_partitions(data, columns, family, model, missing, n_threads, options)
     cohort, encoding = read_cohort(
         lower,
         upper,

@@ -48,9 +48,15 @@ def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     if cohort.cluster is None:
         lower_triangle = likelihood.sums(theta, squared_weights(cohort), outer=True)[:-1, :-2]
         return lower_triangle + np.tril(lower_triangle, -1).T
+    totals = cluster_scores(likelihood, theta)
+    return totals @ totals.T
+
+
+def cluster_scores(likelihood: Likelihood, theta: Floats) -> Floats:
+    """(parameters, clusters): the weighted total of the scores in each."""
+    cohort = likelihood.cohort
     by_input = likelihood.terms(theta, 1)[1:]
     if cohort.weights is not None:
         by_input[:, cohort.weights == 0] = 0.0
     columns = (likelihood.by_parameter(by_input, j) for j in range(likelihood.size))
-    totals = np.array(cluster_totals(cohort, columns))
-    return totals @ totals.T
+    return np.array(cluster_totals(cohort, columns))

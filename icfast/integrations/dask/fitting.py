@@ -1,0 +1,153 @@
+"""`icfast.fit` for a Dask frame: the same Newton driver, on sums over partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+
+from icfast._extras import require
+from icfast._kernels.quadratic import Quadratic
+from icfast._kernels.row_model import RowModel
+from icfast._progress import progress
+from icfast._typing import Floats, UserData
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.baselines.flexible import FlexibleBaseline
+from icfast.fitting.baselines.knots import Range, Tally, informative_range, tally_times
+from icfast.fitting.diagnosis import explain
+from icfast.fitting.families import FAMILIES
+from icfast.fitting.parametric import ParametricModel
+from icfast.fitting.results import Fit
+from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster
+from icfast.fitting.solver import Evaluator, Stalled
+from icfast.inputs.cohort import KINDS, Cohort
+from icfast.integrations.dask.partitions import Part, Partitions, in_partition
+from icfast.integrations.dask.survey import Request, Survey, learn, survey_partition
+
+SAMPLE_ROWS = 200_000  # brought to the caller's process, for a warm start and for diagnosis
+SAMPLE_CELLS = 10_000_000
+
+
+class Census(NamedTuple):
+    n_obs: float
+    n_dropped: int
+    kinds: Floats
+
+    @classmethod
+    def of(cls, part: Part) -> Census:
+        cohort = part.cohort
+        return cls(cohort.n_obs, cohort.n_dropped, np.array([*cohort.kind_counts().values()]))
+
+    def merge(self, other: Census) -> Census:
+        return Census(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
+
+
+def fit_partitions(
+    data: Any,
+    arguments: dict[str, UserData],
+    family: str,
+    kind: str,
+    missing: str,
+    n_threads: int | None,
+    options: dict[str, Any],
+) -> Fit:
+    require("distributed", "dask")
+    source = FAMILIES[family].load()
+    if not issubclass(source, Baseline):
+        raise ValueError(
+            f"family={family!r} needs all rows in one place. Use family='spline', which is nearly "
+            "as flexible, or pass data.compute()."
+        )
+    if arguments["id"] is not None:
+        raise ValueError(
+            "A Dask fit holds no rows, so it has no use for id=. Give it to with_rows."
+        )
+    request = Request.of(arguments, data._meta, FAMILIES[family].positive, missing)
+    frames = data[[key for key in data.columns if str(key) in request.columns]].to_delayed()
+    n_sampled = 1 + min(SAMPLE_ROWS, SAMPLE_CELLS // len(request.columns)) // len(frames)
+    survey = partial(_survey, request, n_sampled)
+    surveys = list(dask.compute(*(dask.delayed(survey)(*each) for each in enumerate(frames))))
+    sample, encoding = learn(request, surveys, n_threads)
+    refuse_single_cluster(sample)
+
+    n_rows = sum(survey.n_rows for survey in surveys)
+    read = partial(Part.read, request, encoding, n_threads or 1)
+    width = len(encoding.names) + len(encoding.ancillary_names) + len(request.arguments)
+    parts = Partitions(
+        [dask.delayed(read)(*each) for each in enumerate(frames)], 8 * n_rows * width
+    )
+    census = parts.merged(Census.of, Census.merge)
+    if issubclass(source, FlexibleBaseline):
+        tally, extent = _tally(parts, len(encoding.strata_labels or [None]))
+        baseline: Baseline = source.for_tally(family, kind, tally, extent, **options)
+    else:
+        baseline = source.for_cohort(family, kind, sample, **options)
+    model = ParametricModel.for_cohort(baseline, sample, encoding)
+
+    try:
+        with progress(None, "Passes over the rows") as advance:
+            evaluator = partial(_evaluator, model, parts, sample, n_threads, advance)
+            estimate = model.estimate(evaluator, n_rows)
+    except Stalled as stalled:
+        raise _explain(stalled, model, sample, n_rows - census.n_dropped) from None
+    robust_cov = None
+    if needs_sandwich(sample):
+        if sample.cluster is None:
+            meat = parts.total(Part.score_variance, model=model, theta=estimate.theta)
+        else:
+            meat = parts.cluster_variance(model, estimate.theta)
+        robust_cov = estimate.cov @ meat @ estimate.cov
+    kinds = dict(zip(KINDS, census.kinds.tolist(), strict=True))
+    return Fit(model, estimate, robust_cov, census.n_obs, census.n_dropped, None, n_threads, kinds)
+
+
+def _survey(request: Request, n_sampled: int, number: int, frame: pd.DataFrame) -> Survey:
+    with in_partition(number):
+        return survey_partition(request, n_sampled, frame)
+
+
+def _evaluator(
+    model: ParametricModel,
+    parts: Partitions,
+    sample: Cohort,
+    n_threads: int | None,
+    advance: Callable[[], None],
+    kernel: RowModel,
+    ancillary: bool,
+) -> Evaluator:
+    on_sample = model.likelihoods(sample, n_threads)(kernel, ancillary)
+
+    def evaluate(theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+        if every > 1:  # a warm start, which need not trouble the workers
+            return on_sample(theta, order)
+        advance()
+        arguments = {"kernel": kernel, "ancillary": ancillary, "theta": theta, "order": order}
+        return Quadratic.unpack(parts.total(Part.sums, model=model, **arguments))
+
+    return evaluate
+
+
+def _tally(parts: Partitions, n_strata: int) -> tuple[Tally, Range]:
+    extent = parts.merged(
+        lambda part: informative_range(part.cohort, n_strata),
+        lambda a, b: Range(np.minimum(a.first, b.first), np.maximum(a.last, b.last)),
+    )
+    tally = parts.merged(
+        lambda part: tally_times(part.cohort, extent),
+        lambda a, b: Tally(a.weight + b.weight, np.maximum(a.time, b.time)),
+    )
+    return tally, extent
+
+
+def _explain(stalled: Stalled, model: ParametricModel, sample: Cohort, n_rows: int) -> Exception:
+    error = explain(stalled, model, sample, len(model.baseline.param_names) > 1)
+    if len(sample) == n_rows:
+        return error
+    return type(error)(
+        f"The fit to all {n_rows:,} rows reached no maximum. A sample of {len(sample):,} of them "
+        f"suggests why. {error}"
+    )

@@ -1,0 +1,209 @@
+"""Fits and scans over Dask partitions equal those in memory."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import icfast
+from icfast.fitting.families import FAMILIES
+from tests.cohorts import visit_cohort
+
+distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
+dd = pytest.importorskip("dask.dataframe")
+fitting = pytest.importorskip("icfast.integrations.dask.fitting")
+
+SMOOTH = [(f, m) for f, row in FAMILIES.items() if f != "semiparametric" for m in row.models]
+CUTS = [0, 0, 400, 400, 401, 900, 1500]  # two partitions are empty, and one has a single row
+
+
+def make_frame(n=CUTS[-1]):
+    lower, upper, X = visit_cohort(n, 2, seed=5, scale=30.0)
+    rng, row = np.random.default_rng(6), np.arange(n)
+    arm = np.where(row < 900, rng.choice(["b", "c"], n), "b")
+    arm[1001:1010] = "a"  # the reference level, which an evenly spaced sample misses
+    return pd.DataFrame(
+        {"lower": lower, "upper": upper, "age": 50 + 9 * X[:, 0], "dose": np.exp(X[:, 1])}
+        | {"arm": arm, "site": (row > 700).astype(int), "sex": rng.choice(["f", "m"], n)}
+        | {"family": rng.integers(200, size=n), "weight": rng.uniform(0.5, 2, n)}
+        | {"shift": rng.normal(0, 0.1, n), "n": rng.integers(3, size=n)}
+        | {"entry": 0.5 * lower * (row > 900), "cutoff": upper * 9}
+    )
+
+
+FRAME = make_frame()
+
+
+def partitioned(frame):
+    parts = [frame[start:stop] for start, stop in pairwise(CUTS)]
+    return dd.from_delayed(
+        [dask.delayed(part) for part in parts], meta=frame[:0], verify_meta=False
+    )
+
+
+def assert_same(formula="age + arm", frame=FRAME, **keywords):
+    whole = icfast.fit("lower", "upper", formula, data=frame, **keywords)
+    split = icfast.fit("lower", "upper", formula, data=partitioned(frame), **keywords)
+    assert repr(split) == repr(whole)
+    assert split.loglik == pytest.approx(whole.loglik, rel=1e-12)
+    np.testing.assert_allclose(split.params, whole.params, rtol=1e-9, atol=1e-9)
+    se = np.sqrt(whole.cov.diagonal())
+    np.testing.assert_allclose(*(f.cov / np.outer(se, se) for f in (split, whole)), atol=1e-7)
+    new = frame.dropna().query("n > 0").head()
+    np.testing.assert_allclose(*(f.predict_survival(new, 20) for f in (split, whole)), rtol=1e-9)
+    return split
+
+
+@pytest.fixture
+def small_sample(monkeypatch):
+    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 60)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, silence_logs=50, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize(("family", "model"), SMOOTH)
+def test_every_smooth_model(family, model, small_sample):
+    assert_same(family=family, model=model)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"strata": "site", "offset": "shift"},
+        {"strata": ["site", "sex"], "family": "spline", "df": 2},
+        {"counts": "n", "family": "piecewise"},
+        {"sampling_weights": "weight", "counts": 2},
+        {"cluster": "family", "counts": "n", "strata": "site"},
+        {"cluster": ["family", "sex"]},
+        {"entry": "entry", "cutoff": "cutoff"},
+        {"ancillary": "scale(dose) + sex"},
+    ],
+)
+def test_keywords(keywords, small_sample):
+    assert_same(**keywords)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        None,
+        ["age", "sex"],
+        "scale(age) * sex + center(np.log(dose)) + standardize(weight)",
+        "C(arm, contr.treatment('c')) + C(np.floor(weight * 2)) + poly(age, 2, raw=True)",
+        "bs(age, knots=[50], lower_bound=0, upper_bound=100)",
+    ],
+)
+def test_formulas(formula, small_sample):
+    assert_same(formula)
+
+
+def test_a_dot_and_the_order_of_a_categorical(small_sample):
+    frame = FRAME[["lower", "upper", "n"]].assign(arm=pd.Categorical(FRAME["arm"], [*"cbaz"]))
+    assert assert_same(".", frame, counts="n").names == ["arm[T.b]", "arm[T.a]"]
+
+
+def test_levels_of_dropped_or_weightless_rows_get_no_column(small_sample):
+    frame = FRAME.copy()
+    frame.loc[400:410, ["age", "arm"]] = np.nan, "dropped"
+    frame.loc[20:22, ["n", "arm"]] = 0, "weightless"
+    frame.loc[30, "family"] = np.nan
+    fit = assert_same("scale(age) + arm", frame, missing="drop", counts="n", cluster="family")
+    assert (fit.n_dropped, fit.names) == (12, ["scale(age)", "arm[T.b]", "arm[T.c]"])
+
+
+def test_a_warm_start_and_parts_too_big_to_keep(monkeypatch):
+    monkeypatch.setattr("icfast.fitting.solver.WARM_START_ROWS", 1000)
+    monkeypatch.setattr("icfast.integrations.dask.partitions._available_memory", lambda: 0)
+    assert_same()
+
+
+def test_a_fit_can_be_saved_and_given_its_rows(tmp_path):
+    assert_same().save(tmp_path / "fit.json")
+    fit = icfast.load(tmp_path / "fit.json").with_rows("lower", "upper", data=FRAME)
+    assert fit.profile_interval("age")[0] < fit.coef[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [("upper", 1e-9, "lower"), ("age", np.nan, "missing"), ("arm", None, "missing")],
+)
+def test_bad_rows_are_named(column, value, message, small_sample):
+    frame = FRAME.copy()
+    frame.loc[555, ["lower", column]] = 1.0, value
+    with pytest.raises(ValueError, match=f"partition 4.*{message}.*row 555"):
+        icfast.fit("lower", "upper", "age + arm", data=partitioned(frame))
+
+
+def test_no_maximum_is_explained_as_in_memory(monkeypatch):
+    frame = FRAME.assign(upper=FRAME["upper"].mask(FRAME["arm"] == "c", np.inf))
+
+    def message(data):
+        with pytest.raises(icfast.ConvergenceError) as error:
+            icfast.fit("lower", "upper", "arm", data=data)
+        return str(error.value)
+
+    assert message(partitioned(frame)) == message(frame)
+    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 300)
+    assert "suggests why" in (text := message(partitioned(frame)))
+    assert "'arm[T.c]' separates a group with no events" in text
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"X": "bs(age, df=4)"}, "learns from all rows"),
+        ({"X": "poly(age, 2)"}, "learns from all rows"),
+        ({"X": "I(scale(age) ** 2)"}, "learns from all rows"),
+        ({"X": "I(age - age.mean())"}, "depends on other rows"),
+        ({"X": "agee"}, "Is 'age' meant"),
+        ({"X": FRAME[["age"]]}, "must name its columns"),
+        ({"counts": FRAME["n"].to_numpy()}, "must name its columns"),
+        ({"family": "semiparametric"}, "spline"),
+        ({"id": "family"}, "with_rows"),
+        ({"cluster": "one"}, "single value"),
+        ({"X": "age + one"}, "collinear"),
+        ({"missing": "skip"}, "missing must be"),
+    ],
+)
+def test_refusals(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        icfast.fit("lower", "upper", data=partitioned(FRAME.assign(one=1)), **keywords)
+
+
+def test_no_rows():
+    with pytest.raises(ValueError, match="empty"):
+        icfast.fit("lower", "upper", "age", data=partitioned(FRAME[:0]))
+
+
+@pytest.mark.parametrize("family", ["gengamma", "spline", "piecewise", "gompertz"])
+def test_on_a_cluster(family, client):
+    assert_same(family=family, cluster="family" if family == "spline" else None)
+
+
+def test_a_worker_is_lost_mid_fit(client, monkeypatch):
+    total, passes = fitting.Partitions.total, []
+
+    def total_after_a_loss(*arguments, **keywords):
+        passes.append(None)
+        if len(passes) == 2:
+            held = client.has_what()
+            client.restart_workers([max(held, key=lambda worker: len(held[worker]))])
+        return total(*arguments, **keywords)
+
+    monkeypatch.setattr(fitting.Partitions, "total", total_after_a_loss)
+    before = set(client.has_what())
+    assert_same()
+    assert len(passes) > 2 and before - set(client.has_what())
