@@ -66,11 +66,12 @@ def predict(options: Namespace) -> None:
 def scan(options: Namespace) -> None:
     null, timing = _fit(options, options.id)
     start = perf_counter()
-    features, sample_ids, names = _read_features(options, null.cohort.ids)
+    is_plink = options.features.suffix == ".bed"
+    features = (options.features,) if is_plink else _read_features(options, null.cohort.ids)
     read = perf_counter()
-    table = icfast.scan(null, features, sample_ids, names, n_threads=options.threads)
+    table = icfast.scan(null, *features, refit=options.refit)
     timing += (
-        f"\nread {len(names):,} features in {_duration(read - start)}; "
+        f"\nread {len(table):,} features in {_duration(read - start)}; "
         f"scanned in {_duration(perf_counter() - read)}"
     )
     write_table(table, options.output)

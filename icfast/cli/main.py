@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import icfast
 from icfast._extras import require
+from icfast._kernels.threads import thread_count
 from icfast.fitting.families import FAMILIES
 
 COLUMN_OPTIONS = {
@@ -34,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         _check_outputs(options)
+        thread_count(options.threads)
         for module in ("duckdb", "pyarrow"):
             require(module, "cli")
         from icfast.cli import commands
@@ -100,7 +102,8 @@ def _parser() -> ArgumentParser:
     scan = command("scan", "Test each of many features as an addition to a regression.")
     _add_model_options(scan)
     add = scan.add_argument
-    add("--features", type=Path, required=True, metavar="FILE", help="the features' values")
+    add("--features", type=Path, required=True, metavar="FILE", help="a table, or PLINK .bed")
+    add("--refit", choices=["hits", "all", "none"], default="hits", help="which get a full fit")
     add("--id", required=True, metavar="COL", help="the sample IDs, which match the two files")
     add(
         "--samples-in",

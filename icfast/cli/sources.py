@@ -6,8 +6,7 @@ import glob
 import re
 from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from icfast._kernels.threads import thread_count
 from icfast.cli.cells import Notation, Role
 from icfast.inputs.messages import name_items, name_rows
 from icfast.inputs.tables import Table
 
 HEADER_ROWS = 50  # how far down the header is looked for
+# Every cell as it stands. Null marks only a cell that a short row lacks, never an empty one.
+# DuckDB cannot pad rows in parallel if a cell may hold a line break.
+AS_TEXT = (
+    "header = false, all_varchar = true, quote = '\"', escape = '\"', comment = '', "
+    "hive_partitioning = false, null_padding = true, nullstr = '\x01', parallel = false"
+)
 
 
 def is_parquet(path: Path) -> bool:
@@ -97,35 +103,22 @@ class _Text(Source):
     def __init__(self, path: Path, expected: Collection[str], options: Namespace) -> None:
         self.path = path
         self._notation = Notation(options.decimal, ("NA", *options.na))
-        connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-        if options.threads:
-            connection.execute("SET threads = ?", [options.threads])
-        with self._reading():
-            self._rows = connection.read_csv(
-                glob.escape(str(path.absolute())),
-                sep=options.delimiter and options.delimiter.replace(r"\t", "\t"),
-                encoding=options.encoding,
-                header=False,
-                all_varchar=True,
-                quotechar='"',
-                escapechar='"',
-                comment="",
-                hive_partitioning=False,
-                # Null then marks only a cell that a short row lacks, never an empty one.
-                null_padding=True,
-                na_values=["\x01"],
-                parallel=False,  # DuckDB cannot pad in parallel if a cell has a line break
-            )
-            self._rows = self._rows.filter(self._has_content())
-            top = [
-                [cell.strip() for cell in row if cell is not None]
-                for row in self._rows.limit(HEADER_ROWS).fetchall()
-            ]
-        if not top:
+        config: Any = {"autoinstall_known_extensions": False}
+        self._connection = duckdb.connect(
+            config=config | {"threads": thread_count(options.threads)}
+        )
+        self._settings = {"encoding": options.encoding}
+        if options.delimiter:
+            self._settings["delim"] = options.delimiter.replace(r"\t", "\t")
+        first = self._select("*", f"LIMIT {HEADER_ROWS}")
+        self._columns = first.column_names
+        rows = zip(*(column.to_pylist() for column in first.columns), strict=True)
+        top = [[cell.strip() for cell in row if cell is not None] for row in rows]
+        if not any(map(any, top)):
             raise ValueError(f"{path} is empty.")
         wanted = {name.casefold() for name in expected}
         matches = [len(wanted & {cell.casefold() for cell in row}) for row in top]
-        self._header_row = int(np.argmax(matches))
+        self._header_row = max(range(len(top)), key=lambda i: (matches[i], any(top[i])))
         self._set_names(top[self._header_row])
         if wanted and not any(matches):
             raise ValueError(
@@ -133,20 +126,17 @@ class _Text(Source):
                 f"{name_items(self.names)}. Check the names, or pass --delimiter."
             )
 
-    def _has_content(self) -> str:
-        columns = self._rows.columns
-        every = ", ".join(columns)
-        return f"CASE WHEN {columns[0]} > '!' THEN true ELSE trim(concat({every})) <> '' END"
-
     def _cells(self, positions: list[int]) -> Any:
-        columns, width = self._rows.columns, len(self.names)
+        columns, width = self._columns, len(self.names)
+        blank = f"IF({columns[0]} > '!', false, trim(concat({', '.join(columns)})) = '') AS blank"
         ragged = f"{columns[width - 1]} IS NULL"
         if len(columns) > width:
             ragged += f" OR {columns[width]} IS NOT NULL"
         chosen = [f'{columns[j]} AS "{j}"' for j in positions]
-        with self._reading():
-            table = self._rows.project(", ".join([*chosen, f"{ragged} AS ragged"])).to_arrow_table()
+        table = self._select(", ".join([*chosen, blank, f"{ragged} AS ragged"]))
         table = table.slice(self._header_row + 1)
+        if (is_blank := table["blank"].to_numpy()).any():
+            table = table.filter(~is_blank)
         if len(rows := np.flatnonzero(table["ragged"].to_numpy())):
             raise ValueError(
                 f"{self.path} has {width} cells in its header but not in {name_rows(rows + 1)}. "
@@ -158,12 +148,14 @@ class _Text(Source):
     def _convert(self, cells: Any, name: str, role: Role) -> Any:
         return self._notation.read(cells, name, role)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """DuckDB's messages go on to advise options that the command does not have."""
+    def _select(self, columns: str, limit: str = "") -> Any:
+        settings = "".join(f"{name} = ${name}, " for name in self._settings)
+        query = f"SELECT {columns} FROM read_csv($path, {settings}{AS_TEXT}) {limit}"
+        values = self._settings | {"path": glob.escape(str(self.path.absolute()))}
         try:
-            yield
-        except duckdb.Error as error:
+            return self._connection.sql(query, params=values).to_arrow_table()
+        except (duckdb.Error, OSError) as error:
+            # DuckDB goes on to advise options that the command does not have.
             cause = re.sub(r"Original Line:.*\n", "", str(error))
             cause = re.split(r"\n\n|Possible|The search space", cause)[0]
             raise ValueError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from icfast._progress import progress
 from icfast._typing import Floats, Indices, UserData
 from icfast.fitting.results import Fit
 from icfast.fitting.summary import as_ratio
-from icfast.inputs.numbers import as_array
+from icfast.inputs.numbers import as_array, is_a
 from icfast.omics.alignment import align
 from icfast.omics.null_model import NullModel, ParametricNull
 from icfast.omics.saddlepoint import Saddlepoint
@@ -43,7 +44,7 @@ def scan(
     ----------
     null_fit : Fit
         From `icfast.fit`, of any family. With ``id=``, samples are matched by ID.
-    features : array, data frame, sparse matrix, AnnData, or the path of a PLINK .bed file
+    features : array, Dask array, data frame, sparse matrix, AnnData, or the path of a PLINK .bed file
         Samples by features. Missing values take the feature's mean.
     sample_ids : array-like, optional
         The ID of each row of `features`; by default its index, `obs_names` or .fam file's.
@@ -76,6 +77,10 @@ def scan(
     >>> table.loc[table.q_value < 0.01, "feature"].tolist()
     ['x7']
     """
+    if is_a(features, "dask.array", "Array"):  # a call upwards, as in `fit`
+        on_workers = import_module("icfast.integrations.dask").scan
+        options = {"in_order": in_order, "refit": refit, "n_threads": n_threads}
+        return on_workers(null_fit, features, sample_ids, feature_names, **options)
     n_threads = getattr(null_fit, "n_threads", None) if n_threads is None else n_threads
     source = open_source(features)
     scanner = Scanner(null_fit, source, sample_ids, in_order, refit, n_threads)

@@ -131,6 +131,11 @@ def open_source(features: UserData) -> Source:
         from icfast.omics.plink import PlinkSource
 
         return PlinkSource(features)
+    if is_a(features, "dask.dataframe", "DataFrame"):
+        raise ValueError(
+            "features is a Dask frame. Pass features.to_dask_array(lengths=True), with "
+            "sample_ids and feature_names."
+        )
     if is_a(features, "anndata", "AnnData"):
         return _open_anndata(features)
     if is_a(features, "pandas", "Series") or is_a(features, "polars", "Series"):

@@ -13,6 +13,7 @@ from tests.cohorts import visit_cohort
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
 dd = pytest.importorskip("dask.dataframe")
+da = pytest.importorskip("dask.array")
 fitting = pytest.importorskip("icfast.integrations.dask.fitting")
 
 SMOOTH = [(f, m) for f, row in FAMILIES.items() if f != "semiparametric" for m in row.models]
@@ -207,3 +208,42 @@ def test_a_worker_is_lost_mid_fit(client, monkeypatch):
     before = set(client.has_what())
     assert_same()
     assert len(passes) > 2 and before - set(client.has_what())
+
+
+def scan_inputs(family="weibull"):
+    genes = np.random.default_rng(7).normal(size=(len(FRAME), 40))
+    genes[:, [3, 31]] += 0.3 * np.log1p(FRAME[["lower"]].to_numpy())
+    genes[:, 9], genes[5, 12] = 1.0, np.nan
+    return icfast.fit("lower", "upper", "age", data=FRAME, family=family, id=FRAME.index), genes
+
+
+@pytest.mark.parametrize(
+    ("family", "chunks"),
+    [("weibull", (-1, 7)), ("spline", (400, 40)), ("semiparametric", (-1, 15))],
+)
+def test_scan_of_a_dask_array(family, chunks, client):
+    null, genes = scan_inputs(family)
+    genes, ids = genes[::-1], FRAME.index[::-1]
+    table = icfast.scan(null, da.from_array(genes, chunks), ids)
+    pd.testing.assert_frame_equal(table, icfast.scan(null, genes, ids), rtol=1e-9)
+    assert table["refitted"][[3, 31]].all()
+
+
+def test_scan_of_a_plink_file(client, tmp_path):
+    from icfast.integrations.dask import scan
+
+    null, genes = scan_inputs()
+    codes = np.select([genes > 1.5, genes > 0.5], [0, 2], 3).T.reshape(40, -1, 4)
+    packed = (codes << [0, 2, 4, 6]).sum(axis=2).astype(np.uint8)
+    (path := tmp_path / "a.bed").write_bytes(b"\x6c\x1b\x01" + packed.tobytes())
+    path.with_suffix(".fam").write_text("".join(f"f {i} 0 0 0 0\n" for i in FRAME.index))
+    path.with_suffix(".bim").write_text("".join(f"1 rs{j} 0 {j} A G\n" for j in range(40)))
+    pd.testing.assert_frame_equal(scan(null, path), icfast.scan(null, path), rtol=1e-9)
+
+
+def test_scan_says_how_to_pass_a_dask_frame():
+    null, frame = scan_inputs()[0], partitioned(FRAME[["age"]])
+    with pytest.raises(ValueError, match="to_dask_array"):
+        icfast.scan(null, frame)
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        icfast.scan(null, frame.to_dask_array())
