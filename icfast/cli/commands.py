@@ -43,7 +43,7 @@ def predict(options: Namespace) -> None:
         given, roles[options.given] = options.given, "numbers"
     if options.file is None and (roles or options.id):
         raise ValueError(f"Give a file with the columns {', '.join(roles) or options.id}.")
-    frame, columns = pd.DataFrame(index=[1]), {}
+    frame, columns = pd.DataFrame(index=[1]), dict[str, Any]()
     if options.file is not None:
         ids: dict[str, Role] = {options.id: "text"} if options.id else {}
         frame = open_table(options.file, ids | roles, options).read(ids | roles)
@@ -81,7 +81,8 @@ def scan(options: Namespace) -> None:
 def _fit(options: Namespace, id: str | None) -> tuple[icfast.Fit, str]:
     start = perf_counter()
     named = {name: getattr(options, name) for name in (*NUMERIC_OPTIONS, "cluster")} | {"id": id}
-    roles: dict[str, Role] = {named[name]: "numbers" for name in NUMERIC_OPTIONS if named[name]}
+    numeric = filter(None, map(named.get, NUMERIC_OPTIONS))
+    roles: dict[str, Role] = dict.fromkeys(numeric, "numbers")
     source = open_table(options.file, roles, options)
     roles |= dict.fromkeys(options.strata or [], "labels")
     roles |= dict.fromkeys(filter(None, [options.cluster, id]), "text")

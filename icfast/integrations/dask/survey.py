@@ -126,9 +126,9 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
         if name in arguments
     }
     complete = np.ones(size, bool)
-    for columns in (vectors, *groups.values(), *(part.columns for part in parts)):
-        for column in columns.values():
-            complete &= ~is_missing(column)
+    everything: list[Any] = [vectors, *groups.values(), *(part.columns for part in parts)]
+    for column in (column for columns in everything for column in columns.values()):
+        complete &= ~is_missing(column)
     weighed = complete.copy()
     for name in vectors.keys() & set(WEIGHTS):
         weighed &= vectors[name] > 0
@@ -137,7 +137,7 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
     chosen, moments = [spaced.round().astype(np.intp)], {}
     if len(rows):
         sample, keep = Sample(len(rows), frame.index[rows]), slice(None) if complete.all() else rows
-        values = {
+        values: dict[str, Any] = {
             name: combine({key: column[keep] for key, column in group.items()}, sample)
             for name, group in groups.items()
         }
