@@ -1,0 +1,176 @@
+"""Type I error of `icfast.scan` far in the tail, and its power beside the likelihood-ratio test's.
+
+python -m bench.studies.scan_calibration [SCENARIO ...] [--tests 3000000] [--family weibull]
+
+Every scan has a new outcome and null fit, and every tenth has new covariates and features.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, stats
+
+import icfast
+
+LEVELS = (1e-3, 1e-5)
+FEATURES_A_SCAN = 2_000
+OUTCOMES_A_COHORT = 10
+N_CARRIERS = 20
+
+
+@dataclass
+class Subjects:
+    X: np.ndarray
+    risk: np.ndarray  # the log hazard ratio, most of it from the first covariate
+    visits: np.ndarray  # (n, 6), from 0 to infinity; follow-up differs tenfold between subjects
+    family: np.ndarray  # groups of four
+
+
+def common(rng, subjects, m):
+    draws = rng.integers(0, 256, (2, len(subjects.X), m), np.uint8)
+    return (draws < rng.integers(13, 128, m, np.uint8)).sum(axis=0, dtype=np.int8)
+
+
+def carriers_among(rng, rows, n, m):
+    chosen = [rng.choice(rows, N_CARRIERS, replace=False) for _ in range(m)]
+    entries = np.ones(m * N_CARRIERS), np.concatenate(chosen), N_CARRIERS * np.arange(m + 1)
+    return sparse.csc_array(entries, shape=(n, m))
+
+
+def rare(rng, subjects, m):
+    return carriers_among(rng, np.arange(len(subjects.X)), len(subjects.X), m)
+
+
+def high_risk(rng, subjects, m):
+    n = len(subjects.X)
+    return carriers_among(rng, np.argsort(subjects.risk)[-n // 10 :], n, m)
+
+
+def long_follow_up(rng, subjects, m):
+    n = len(subjects.X)
+    return carriers_among(rng, np.argsort(subjects.visits[:, -2])[-n // 10 :], n, m)
+
+
+def skewed(rng, subjects, m):
+    return np.exp(rng.standard_normal((m, len(subjects.X)), np.float32)).T
+
+
+def correlated(rng, subjects, m):
+    noise = rng.standard_normal((m, len(subjects.X)), np.float32)
+    return (0.45 * noise + 0.9 * subjects.X[:, 0].astype(np.float32)).T
+
+
+def familial(rng, subjects, m):
+    shared = rng.standard_normal((m, len(subjects.X) // 4), np.float32)
+    return shared[:, subjects.family].T
+
+
+@dataclass
+class Scenario:
+    features: Callable
+    n: int
+    event_share: float
+    effect: float  # the log hazard ratio at which power is measured
+    design: str = ""  # "weights" or "clusters"
+
+
+SCENARIOS = {
+    "common": Scenario(common, 1_000, 0.3, 0.38),
+    "rare": Scenario(rare, 5_000, 0.02, 2.9),
+    "skewed": Scenario(skewed, 1_000, 0.1, 0.15),
+    "correlated": Scenario(correlated, 1_000, 0.3, 0.55),
+    "high-risk": Scenario(high_risk, 5_000, 0.02, 1.9),
+}
+FURTHER = {
+    "long-follow-up": Scenario(long_follow_up, 5_000, 0.02, 2.2),
+    "weighted-common": Scenario(common, 1_000, 0.3, 0.45, "weights"),
+    "weighted-rare": Scenario(rare, 5_000, 0.1, 2.9, "weights"),
+    "clustered": Scenario(familial, 1_000, 0.3, 0.3, "clusters"),
+}
+
+
+def draw_subjects(rng, n):
+    X = np.c_[rng.standard_normal((n, 2)), rng.integers(0, 2, n)]
+    visits = rng.uniform(0.5, 1.5, (n, 4)).cumsum(axis=1) * 10 ** rng.uniform(-0.5, 0.5, (n, 1))
+    visits = np.c_[np.zeros(n), visits, np.full(n, np.inf)]
+    return Subjects(X, X @ [1.0, 0.3, 0.3], visits, np.arange(n) // 4)
+
+
+def draw_outcome(rng, scenario, subjects, extra_risk=0.0):
+    """The arguments of `icfast.fit` other than X."""
+    n, visits, options = scenario.n, subjects.visits, {}
+    hazard = np.exp(subjects.risk) * visits[:, -2] ** 1.3  # by the last visit, up to a factor
+    rate = scenario.event_share / hazard.mean()
+    for _ in range(8):
+        rate *= scenario.event_share / -np.expm1(-rate * hazard).mean()
+    chance = rng.random(n)
+    if scenario.design == "clusters":
+        shared = rng.standard_normal(n)[subjects.family]
+        chance = stats.norm.cdf((shared + rng.standard_normal(n)) / np.sqrt(2))
+        options["cluster"] = subjects.family
+    time = (-np.log(chance) / (rate * np.exp(subjects.risk + extra_risk))) ** (1 / 1.3)
+    after = (visits < time[:, None]).sum(axis=1)
+    lower, upper = visits[np.arange(n), after - 1], visits[np.arange(n), after]
+    if scenario.design == "weights":  # a case-cohort sample: every event, and a third of the rest
+        options["sampling_weights"] = np.where(upper < np.inf, 1, 3 * (rng.random(n) < 1 / 3))
+    return {"lower": lower, "upper": upper, **options}
+
+
+def false_positives(rng, scenario, family, n_tests):
+    """The number of tests, and at each level the error over the nominal with its standard error."""
+    rates, n_cohorts = [], -(-n_tests // (FEATURES_A_SCAN * OUTCOMES_A_COHORT))
+    for _ in range(n_cohorts):
+        subjects = draw_subjects(rng, scenario.n)
+        features = scenario.features(rng, subjects, FEATURES_A_SCAN)
+        for _ in range(OUTCOMES_A_COHORT):
+            null = icfast.fit(X=subjects.X, family=family, **draw_outcome(rng, scenario, subjects))
+            p = icfast.scan(null, features, refit="none", n_threads=1).p_value.to_numpy()
+            rates.append([np.mean(p <= level) / level for level in LEVELS])
+    return len(rates) * FEATURES_A_SCAN, np.mean(rates, axis=0), stats.sem(rates)
+
+
+def power(rng, scenario, family, n_replicates):
+    """(scan and likelihood ratio, levels), on the same data."""
+    p_values = []
+    for _ in range(n_replicates):
+        subjects = draw_subjects(rng, scenario.n)
+        feature = sparse.csc_array(scenario.features(rng, subjects, 1)).toarray()
+        residual = feature[:, 0] - 0.9 * subjects.X[:, 0] * (scenario.features is correlated)
+        outcome = draw_outcome(rng, scenario, subjects, scenario.effect * residual)
+        null = icfast.fit(X=subjects.X, family=family, **outcome)
+        try:
+            full = icfast.fit(X=np.c_[subjects.X, feature], family=family, **outcome)
+        except icfast.ConvergenceError:  # no carrier had an event, or all did
+            continue
+        ratio = 2 * (full.loglik - null.loglik)
+        if scenario.design:  # scaled by the design effect
+            ratio *= full.estimate.cov[3, 3] / full.working_cov[3, 3]
+        p = icfast.scan(null, feature, refit="none").p_value[0]
+        p_values.append([p, stats.chi2.sf(ratio, 1)])
+    return np.mean(np.array(p_values)[..., None] <= LEVELS, axis=0)
+
+
+def main():
+    everything = SCENARIOS | FURTHER
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(everything)}")
+    parser.add_argument("--tests", type=int, default=3_000_000, help="null tests a scenario")
+    parser.add_argument("--replicates", type=int, default=500, help="data sets for power")
+    parser.add_argument("--family", default="weibull")
+    args = parser.parse_args()
+    print("| scenario | subjects | events | null tests | error / nominal at 1e-3 | at 1e-5 ", end="")
+    print("| power (likelihood ratio's) at 1e-3 | at 1e-5 |\n" + "|---" * 8 + "|")
+    for name in args.scenarios or SCENARIOS:
+        scenario, rng = everything[name], np.random.default_rng(list(everything).index(name))
+        n_tests, rates, errors = false_positives(rng, scenario, args.family, args.tests)
+        powers = power(rng, scenario, args.family, args.replicates)
+        cells = [name, f"{scenario.n:,}", f"{scenario.event_share:.0%}", f"{n_tests:,}"]
+        cells += [f"{rate:.2f} ± {error:.2f}" for rate, error in zip(rates, errors, strict=True)]
+        cells += [f"{ours:.2f} ({theirs:.2f})" for ours, theirs in powers.T]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
