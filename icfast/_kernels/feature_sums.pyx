@@ -11,9 +11,10 @@ cimport numpy as cnp
 from libc.math cimport fabs
 from libc.stdint cimport int8_t
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 
 from icfast._kernels.arrays cimport doubles, indices
-from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, store
+from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, prefetch, store
 from icfast._kernels.gram cimport LANES, ZEROS, across_lanes, lanes, padded
 from icfast._kernels.scratch cimport allocate
 
@@ -21,14 +22,8 @@ cnp.import_array()
 
 cdef extern from *:
     """
-    #if defined(__GNUC__)
-    #define icfast_prefetch(address) __builtin_prefetch(address, 0, 2)
-    #else
-    #define icfast_prefetch(address)
-    #endif
     #define ICFAST_GROUP (ICFAST_LANES == 8 ? 8 : 4)
     """
-    void prefetch "icfast_prefetch"(const void* address) noexcept nogil
     enum:
         GROUP "ICFAST_GROUP"  # features whose running sums fit in the registers
 
@@ -37,6 +32,8 @@ cdef enum:
     PITCH = LINE + 8  # so that a tile's lines do not share cache sets
     DEPTH = 16  # samples in a tile, when features are adjacent
     SWEEP = 8 * LINE  # samples whose basis stays cached while every feature visits it
+
+cdef double HUGE = 1e154  # its square is about to overflow
 
 ctypedef fused number:
     double
@@ -52,6 +49,10 @@ cdef struct Job:
     double* gaps
     double* tile
     Py_ssize_t n_samples, n_features, width, stride, weight_stride
+
+
+cdef struct Powers:
+    lanes size, square, other_square, fourth
 
 
 cdef struct Ahead:
@@ -97,6 +98,11 @@ def add_sparse(starts, samples, values, basis, weights, sums, gaps):
     with nogil:
         for j in range(m):
             for k in range(start[j], start[j + 1]):
+                if k + 16 < start[m]:
+                    w = job.basis + sample[k + 16] * job.width
+                    prefetch(w)
+                    prefetch(w + 8)
+                    prefetch(by_sample + sample[k + 16] * N_WEIGHTS)
                 x, w = value[k], by_sample + sample[k] * N_WEIGHTS
                 if w[USED] == 0.0:
                     continue
@@ -154,38 +160,45 @@ cdef void sweep_features(Job* job, const number* data, Py_ssize_t stride) noexce
 cdef inline void read_feature(
     Job* job, const number* line, Py_ssize_t first, Py_ssize_t n, Py_ssize_t j, double* x
 ) noexcept nogil:
-    cdef Py_ssize_t i, n_missing = 0, step = job.weight_stride
-    cdef const double* w = job.weights + first
-    cdef double* powers = job.sums + j * job.stride + job.width
-    cdef double value, centre = job.centre[j]
-    cdef lanes square, weighted, p0 = ZEROS, p1 = ZEROS, p2 = ZEROS, p3 = ZEROS
-    for i in range(n):
-        value = line[i] - centre
-        value = value if w[USED * step + i] != 0.0 else 0.0
-        x[i] = value
-        n_missing += value != value
-    for i in range(n if n_missing else 0):
-        if x[i] != x[i]:
+    """Centre a line of one feature into `x`, and add its powers."""
+    cdef Py_ssize_t i
+    cdef double* totals = job.sums + j * job.stride + job.width
+    cdef double centre = job.centre[j]
+    cdef Powers powers
+    if n == LINE:
+        powers = feature_powers(job, line, centre, first, LINE, x)
+    if n < LINE or has_nan(&powers):
+        for i in range(n):
+            x[i] = line[i] - centre
+        for i in range(n):
+            if not fabs(x[i]) < HUGE:
+                x[i] = settle(job, x[i], first + i, j)
+        for i in range(n, padded(n)):
             x[i] = 0.0
-            add_gap(job, first + i, j)
-    for i in range(n, padded(n)):
-        x[i] = 0.0
+        powers = feature_powers(job, <const double*>x, 0.0, first, n, x)
+    totals[0] += across_lanes(powers.size)
+    totals[1] += across_lanes(powers.square)
+    totals[2] += across_lanes(powers.other_square)
+    totals[3] += across_lanes(powers.fourth)
+
+
+cdef inline Powers feature_powers(
+    Job* job, const number* line, double centre, Py_ssize_t first, Py_ssize_t n, double* x
+) noexcept nogil:
+    cdef Py_ssize_t i, step = job.weight_stride
+    cdef const double* w = job.weights + first
+    cdef Powers powers = Powers(ZEROS, ZEROS, ZEROS, ZEROS)
+    cdef lanes value
     for i from 0 <= i < n by LANES:
-        square = load(x + i) * load(x + i)
-        weighted = square * load(w + step + i)
-        p0 = p0 + magnitude(x + i) * load(w + i)
-        p1 = p1 + weighted
-        p2 = p2 + square * load(w + 2 * step + i)
-        p3 = p3 + weighted * square
-    powers[0] += across_lanes(p0)
-    powers[1] += across_lanes(p1)
-    powers[2] += across_lanes(p2)
-    powers[3] += across_lanes(p3)
+        value = widen(line + i) - centre
+        store(x + i, value)
+        add_powers(&powers, value, load(w + i), load(w + step + i), load(w + 2 * step + i))
+    return powers
 
 
 cdef void sweep_samples(Job* job, const number* data, Py_ssize_t stride) noexcept nogil:
     """Each sample's values are adjacent."""
-    cdef Py_ssize_t a, i, j, k, n, m, step = padded(job.n_features)
+    cdef Py_ssize_t i, j, k, n, m, step = padded(job.n_features)
     cdef double* powers = job.tile + DEPTH * PITCH  # (4, features)
     cdef const number* line
     cdef Ahead ahead = Ahead(NULL, 0, 0, stride)
@@ -193,12 +206,11 @@ cdef void sweep_samples(Job* job, const number* data, Py_ssize_t stride) noexcep
         n = min(DEPTH, job.n_samples - i)
         for j from 0 <= j < job.n_features by LINE:
             m, line = min(LINE, job.n_features - j), shifted(data + j, i * stride)
-            for a in range(n):
-                read_sample(job, shifted(line, a * stride), i + a, j, m, job.tile + a * PITCH)
-            add_powers(job, i, n, m, powers + j, step)
             k = j + m if j + m < job.n_features else 0
             ahead.line = <const char*>(line + LINE if k else shifted(data, (i + DEPTH) * stride))
             ahead.at, ahead.length = 0, min(LINE, job.n_features - k) * sizeof(number)
+            for k from 0 <= k < m by LANES:
+                read_samples(job, line + k, stride, i, n, j + k, job.tile + k, powers + j + k)
             for k from 0 <= k < m by GROUP:
                 multiply(job, job.tile + k, PITCH, 1, i, n, j + k, &ahead)
     for j in range(job.n_features):
@@ -206,48 +218,44 @@ cdef void sweep_samples(Job* job, const number* data, Py_ssize_t stride) noexcep
             job.sums[j * job.stride + job.width + k] += powers[k * step + j]
 
 
-cdef inline void read_sample(
-    Job* job, const number* line, Py_ssize_t i, Py_ssize_t first, Py_ssize_t m, double* x
+cdef inline void read_samples(
+    Job* job, const number* line, Py_ssize_t stride, Py_ssize_t first, Py_ssize_t n, Py_ssize_t j,
+    double* x, double* totals,
 ) noexcept nogil:
-    cdef Py_ssize_t j, n_missing = 0
-    cdef const double* centre = job.centre + first
+    """Centre n samples of a vector of features into `x`, and add their powers."""
+    cdef Py_ssize_t i, k, m = min(LANES, job.n_features - j), step = padded(job.n_features)
     cdef double value
-    if job.weights[USED * job.weight_stride + i] == 0.0:
-        for j in range(m):
-            x[j] = 0.0
-        return
-    for j in range(m):
-        value = line[j] - centre[j]
-        x[j] = value
-        n_missing += value != value
-    for j in range(m if n_missing else 0):
-        if x[j] != x[j]:
-            x[j] = 0.0
-            add_gap(job, i, first + j)
-
-
-cdef inline void add_powers(
-    Job* job, Py_ssize_t first, Py_ssize_t n, Py_ssize_t m, double* powers, Py_ssize_t step
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    cdef const double* x
-    cdef const double* w
-    cdef lanes square, weighted, p0, p1, p2, p3
-    for j from 0 <= j < m by LANES:
-        p0, p1 = load(powers + j), load(powers + step + j)
-        p2, p3 = load(powers + 2 * step + j), load(powers + 3 * step + j)
+    cdef Powers powers
+    if m == LANES:
+        powers = sample_powers(job, line, stride, load(job.centre + j), first, n, x)
+    if m < LANES or has_nan(&powers):
         for i in range(n):
-            x, w = job.tile + i * PITCH + j, job.weights + first + i
-            square = load(x) * load(x)
-            weighted = square * w[job.weight_stride]
-            p0 = p0 + magnitude(x) * w[0]
-            p1 = p1 + weighted
-            p2 = p2 + square * w[2 * job.weight_stride]
-            p3 = p3 + weighted * square
-        store(powers + j, p0)
-        store(powers + step + j, p1)
-        store(powers + 2 * step + j, p2)
-        store(powers + 3 * step + j, p3)
+            for k in range(m):
+                value = shifted(line, i * stride)[k] - job.centre[j + k]
+                if not fabs(value) < HUGE:
+                    x[i * PITCH + k] = settle(job, value, first + i, j + k)
+                elif m < LANES:
+                    x[i * PITCH + k] = value
+        powers = sample_powers(job, <const double*>x, 8 * PITCH, ZEROS, first, n, x)
+    store(totals, load(totals) + powers.size)
+    store(totals + step, load(totals + step) + powers.square)
+    store(totals + 2 * step, load(totals + 2 * step) + powers.other_square)
+    store(totals + 3 * step, load(totals + 3 * step) + powers.fourth)
+
+
+cdef inline Powers sample_powers(
+    Job* job, const number* line, Py_ssize_t stride, lanes centre, Py_ssize_t first, Py_ssize_t n,
+    double* x,
+) noexcept nogil:
+    cdef Py_ssize_t i, step = job.weight_stride
+    cdef const double* w = job.weights + first
+    cdef Powers powers = Powers(ZEROS, ZEROS, ZEROS, ZEROS)
+    cdef lanes value
+    for i in range(n):
+        value = widen(shifted(line, i * stride)) - centre
+        store(x + i * PITCH, value)
+        add_powers(&powers, value, w[i] - ZEROS, w[step + i] - ZEROS, w[2 * step + i] - ZEROS)
+    return powers
 
 
 cdef inline void multiply(
@@ -287,21 +295,45 @@ cdef inline void multiply(
     ahead.line, ahead.at = line, at
 
 
-cdef void add_gap(Job* job, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+cdef double settle(Job* job, double x, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    """What a missing or huge value counts as; the first is also recorded as a gap."""
     cdef Py_ssize_t k
     cdef double* total = job.gaps + j * job.stride
+    if job.weights[USED * job.weight_stride + i] == 0.0:
+        return 0.0
+    if x == x:
+        return x
     add_scaled(total, job.basis + i * job.width, 1.0, job.width)
     for k in range(N_WEIGHTS):
         total[job.width + k] += job.weights[k * job.weight_stride + i]
+    return 0.0
+
+
+cdef inline void add_powers(Powers* powers, lanes x, lanes w0, lanes w1, lanes w2) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef lanes square = x * x, weighted = square * w1
+    cdef double[8] lane
+    memcpy(lane, &x, sizeof(lanes))
+    for k in range(LANES):
+        lane[k] = fabs(lane[k])
+    powers.size = powers.size + load(lane) * w0
+    powers.square = powers.square + weighted
+    powers.other_square = powers.other_square + square * w2
+    powers.fourth = powers.fourth + weighted * square
+
+
+cdef inline bint has_nan(const Powers* powers) noexcept nogil:
+    cdef double total = across_lanes(powers.square)
+    return total != total
+
+
+cdef inline lanes widen(const number* values) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef double[8] lane
+    for k in range(LANES):
+        lane[k] = values[k]
+    return load(lane)
 
 
 cdef inline const number* shifted(const number* data, Py_ssize_t n_bytes) noexcept nogil:
     return <const number*>(<const char*>data + n_bytes)
-
-
-cdef inline lanes magnitude(const double* x) noexcept nogil:
-    cdef Py_ssize_t k
-    cdef double[8] lane
-    for k in range(LANES):
-        lane[k] = fabs(x[k])
-    return load(lane)

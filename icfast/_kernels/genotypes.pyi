@@ -3,6 +3,5 @@ from typing import Any
 from icfast._typing import Floats, Mask
 
 def add_genotypes(
-    packed: Any, basis: Floats, doubled: Floats, sums: Floats, gaps: Floats
+    values: Any, basis: Floats, doubled: Floats, sums: Floats, gaps: Floats, foreign: Mask
 ) -> None: ...
-def pack(values: Any, packed: Any, foreign: Mask) -> None: ...

@@ -1,171 +1,225 @@
 # icfast: vectorised
-"""Products of genotypes, packed four to a byte as in PLINK, with a few vectors.
+"""Products of genotypes with a few vectors.
 
 Four samples have 81 combinations of genotypes. Their contributions are tabulated once for all the
-variants, so that a byte then costs one look-up in place of four multiplications.
+variants, so that a byte in PLINK's packing costs one look-up in place of four multiplications.
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int8_t, uint8_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
 
 from icfast._kernels.arrays cimport checked_data, doubles
-from icfast._kernels.feature_sums cimport add_scaled, load, store
+from icfast._kernels.feature_sums cimport add_scaled, load, prefetch, store
 from icfast._kernels.gram cimport LANES, ZEROS, lanes
 from icfast._kernels.scratch cimport allocate
 
 cnp.import_array()
 
 cdef enum:
-    PANEL = 24  # columns of the basis that are tabulated at once
-    TABLE = 81 * PANEL
-    SPAN = 8  # bytes of a variant that are added while its sums are in registers
-    MISSING = 1  # the two-bit code; 3, 2 and 0 are 0, 1 and 2 copies
-    MISSING_INT8 = -127
+    WORD = 32  # samples in 64 bits, at two bits each: 3, 2 and 0 for 0, 1 and 2 copies
+    MISSING = 1
+    MISSING_INT8 = 129  # -127
+    STAGE = 16  # words of every variant that are gathered at once
+    WIDEST = 24  # columns of the basis that are tabulated at once
 
-cdef int[256] ENTRY  # where a byte's entry starts in its table, counting missing as 0 copies
+cdef uint32_t[256] ENTRY  # a byte's row in its table, counting missing as 0 copies
 for _byte in range(256):
-    ENTRY[_byte] = PANEL * sum([(2, 0, 1, 0)[(_byte >> 2 * _k) & 3] * 3**_k for _k in range(4)])
+    ENTRY[_byte] = sum([(2, 0, 1, 0)[(_byte >> 2 * _k) & 3] * 3**_k for _k in range(4)])
 
 
-def add_genotypes(cnp.ndarray packed, basis, doubled, sums, gaps):
+cdef struct Job:
+    const uint8_t* data
+    Py_ssize_t per_row, per_variant, n_rows, m, width
+    const double* basis
+    const double* doubled
+    double* sums
+    double* gaps
+    uint8_t* foreign
+    double* tables
+    uint64_t* words  # (STAGE, variants)
+    uint8_t* bytes  # 8 for each variant, for packing
+
+
+def add_genotypes(cnp.ndarray values, basis, doubled, sums, gaps, foreign):
     """Add g @ basis to `sums`, and the basis at missing values to `gaps`.
 
-    `packed` is (bytes, variants) with any strides. `basis` has four rows for each byte,
-    and a multiple of 24 columns. Two copies count `doubled[k]` in column k.
+    `values` has a column for each variant: either packed uint8 with adjacent rows, or int8,
+    contiguous along one axis, in which case `foreign` marks those that are not genotypes.
+    `basis` has a multiple of 32 rows, and of 8 columns. Two copies count `doubled[k]` in column k.
     """
-    cdef Py_ssize_t b, j, k, first, n, n_bytes = packed.shape[0], m = packed.shape[1]
-    cdef Py_ssize_t width = basis.shape[1], per_byte = packed.strides[0], per_j = packed.strides[1]
-    if packed.dtype != "u1" or width % PANEL:
-        raise TypeError("packed must hold bytes, and the basis a multiple of 24 columns")
-    cdef const uint8_t* data = <const uint8_t*>cnp.PyArray_DATA(packed)
-    cdef const double* rows = doubles(basis, 4 * n_bytes * width)
-    cdef const double* twice = doubles(doubled, width)
-    cdef double* total = doubles(sums, m * width)
-    cdef double* gap = doubles(gaps, m * width)
+    cdef Job job
+    cdef bint is_packed = values.dtype == "u1"
+    job.data = <const uint8_t*>cnp.PyArray_DATA(values)
+    job.n_rows, job.m, job.width = values.shape[0], values.shape[1], basis.shape[1]
+    job.per_row, job.per_variant = values.strides[0], values.strides[1]
+    if not (is_packed or values.dtype == "i1") or job.width % 8 or job.width < 16:
+        raise TypeError("values must be bytes, and the basis have 16, 24, ... columns")
+    if job.per_row != 1 and job.n_rows > 1 and (is_packed or job.per_variant != 1):
+        raise TypeError("values must be contiguous along one axis")
+    cdef Py_ssize_t first, k, per_word = 8 if is_packed else WORD
+    cdef Py_ssize_t n_words = (job.n_rows + per_word - 1) // per_word
     cdef void* block = NULL
-    cdef double* tables = allocate(SPAN * TABLE, &block)
-    cdef const uint8_t* codes
-    cdef bint has_gaps
+    job.basis, job.doubled = doubles(basis, WORD * n_words * job.width), doubles(doubled, job.width)
+    job.sums, job.gaps = doubles(sums, job.m * job.width), doubles(gaps, job.m * job.width)
+    job.foreign = <uint8_t*>checked_data(foreign, cnp.NPY_BOOL, job.m)
+    job.tables = allocate(8 * 81 * WIDEST + (STAGE + 1) * job.m, &block)
+    job.words = <uint64_t*>(job.tables + 8 * 81 * WIDEST)
+    job.bytes = <uint8_t*>(job.words + STAGE * job.m)
     with nogil:
-        for first from 0 <= first < n_bytes by SPAN:
-            n = min(SPAN, n_bytes - first)
-            for k from 0 <= k < width by PANEL:
-                for b in range(n):
-                    tabulate(rows + 4 * (first + b) * width + k, width, twice + k, tables + b * TABLE)
-                for j in range(m):
-                    codes = data + first * per_byte + j * per_j
-                    if n == SPAN:  # a constant, for which the loop is unrolled
-                        has_gaps = look_up(codes, per_byte, SPAN, tables, total + j * width + k)
-                    else:
-                        has_gaps = look_up(codes, per_byte, n, tables, total + j * width + k)
-                    if has_gaps and k == 0:
-                        add_gaps(codes, per_byte, n, rows + 4 * first * width, width, gap + j * width)
+        for first from 0 <= first < n_words by STAGE:
+            if is_packed or job.per_row == 1:
+                gather_variants(&job, first * per_word, is_packed)
+            for k in range(min(STAGE, n_words - first)):
+                if is_packed or job.per_row == 1:
+                    add_word(&job, first + k, job.words + k * job.m)
+                else:
+                    gather_samples(&job, (first + k) * WORD)
+                    add_word(&job, first + k, job.words)
     free(block)
 
 
-def pack(cnp.ndarray values, cnp.ndarray packed, foreign):
-    """Pack int8 `values` (samples, features), and mark the features that are not genotypes.
-
-    `packed` is contiguous along the same axis as `values`, and starts as zeros.
-    """
-    cdef Py_ssize_t i, j, n = values.shape[0], m = values.shape[1]
-    cdef Py_ssize_t per_i = values.strides[0], per_j = values.strides[1]
-    cdef const int8_t* data = <const int8_t*>cnp.PyArray_DATA(values)
-    cdef uint8_t* out = <uint8_t*>checked_data(packed, cnp.NPY_UINT8, (n + 3) // 4 * m)
-    cdef uint8_t* marks = <uint8_t*>checked_data(foreign, cnp.NPY_BOOL, m)
-    if values.dtype != "i1" or (per_i != 1 and per_j != 1):
-        raise TypeError("values must be int8, and contiguous along one axis")
-    with nogil:
-        if per_i == 1:
-            for j in range(m):
-                marks[j] = pack_feature(data + j * per_j, n, out + j * ((n + 3) // 4))
+cdef void gather_variants(Job* job, Py_ssize_t first, bint is_packed) noexcept nogil:
+    """A stage of words from row `first`, where each variant's values are adjacent."""
+    cdef Py_ssize_t i, j, size = STAGE * (8 if is_packed else WORD)
+    cdef Py_ssize_t n = min(size, job.n_rows - first)
+    cdef const uint8_t* line
+    cdef uint8_t[STAGE * WORD] last
+    cdef uint64_t[STAGE] words
+    memset(last, 0, STAGE * WORD)
+    for j in range(job.m):
+        line = job.data + first + j * job.per_variant
+        for i from 0 <= i < size by 64:
+            prefetch(line + 8 * job.per_variant + i)
+        if n < size:
+            line = <uint8_t*>memcpy(last, line, n)
+        if is_packed:
+            memcpy(words, line, 8 * STAGE)
         else:
-            for i in range(n):
-                pack_sample(data + i * per_i, m, 2 * (i & 3), out + (i >> 2) * m, marks)
+            job.foreign[j] |= pack(line, <uint8_t*>words)
+        for i in range(STAGE):
+            job.words[i * job.m + j] = words[i]
 
 
-cdef inline uint8_t code(int8_t value) noexcept nogil:
+cdef inline uint8_t pack(const uint8_t* values, uint8_t* out) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint8_t foreign = 0
+    cdef uint8_t[STAGE * WORD] codes
+    cdef uint32_t four = 0
+    for i in range(STAGE * WORD):
+        foreign |= is_foreign(values[i])
+        codes[i] = code(values[i])
+    for i in range(STAGE * 8):
+        memcpy(&four, codes + 4 * i, 4)
+        out[i] = (four * 0x01041040U) >> 24  # moves four two-bit codes into the top byte
+    return foreign
+
+
+cdef void gather_samples(Job* job, Py_ssize_t first) noexcept nogil:
+    """One word from sample `first`, where each sample's values are adjacent."""
+    cdef Py_ssize_t i, j, m = job.m
+    cdef const uint8_t* line
+    cdef uint8_t* packed = job.bytes
+    cdef uint8_t* foreign = job.foreign
+    cdef uint8_t* words = <uint8_t*>job.words
+    memset(packed, 0, 8 * m)
+    for i in range(WORD - 1, -1, -1):
+        line = job.data + min(first + i, job.n_rows - 1) * job.per_row  # past the end, weights are 0
+        for j from 0 <= j < m by 64:
+            prefetch(line + WORD * job.per_row + j)
+        shift_in(line, m, packed + (i >> 2) * m, foreign)
+    for j in range(m):
+        for i in range(8):
+            words[8 * j + i] = packed[i * m + j]
+
+
+cdef inline void shift_in(
+    const uint8_t* values, Py_ssize_t m, uint8_t* packed, uint8_t* foreign
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef uint8_t value
+    for j in range(m):
+        value = values[j]
+        packed[j] = 4 * packed[j] + code(value)
+        foreign[j] |= is_foreign(value)
+
+
+cdef inline uint8_t code(uint8_t value) noexcept nogil:
     cdef uint8_t called = 3 if value == 0 else (2 if value == 1 else 0)
     return MISSING if value == MISSING_INT8 else called
 
 
-cdef inline uint8_t is_foreign(int8_t value) noexcept nogil:
-    return (<uint8_t>value > 2) & (value != MISSING_INT8)
+cdef inline uint8_t is_foreign(uint8_t value) noexcept nogil:
+    return (value > 2) & (value != MISSING_INT8)
 
 
-cdef uint8_t pack_feature(const int8_t* values, Py_ssize_t n, uint8_t* out) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef uint8_t foreign = 0
-    for i in range(n):
-        foreign |= is_foreign(values[i])
-    for i in range(n >> 2):
-        out[i] = (
-            code(values[4 * i]) | code(values[4 * i + 1]) << 2
-            | code(values[4 * i + 2]) << 4 | code(values[4 * i + 3]) << 6
-        )
-    for i in range(n & ~3, n):
-        out[i >> 2] |= code(values[i]) << 2 * (i & 3)
-    return foreign
+cdef void add_word(Job* job, Py_ssize_t word, const uint64_t* words) noexcept nogil:
+    cdef Py_ssize_t j, column = 0
+    cdef const double* rows = job.basis + word * WORD * job.width
+    cdef uint64_t missing, lowest
+    while column < job.width:
+        if (job.width - column) % 16:
+            add_columns(job, rows, words, column, WIDEST)
+            column += WIDEST
+        else:
+            add_columns(job, rows, words, column, 16)
+            column += 16
+    for j in range(job.m):
+        missing = words[j] & ~(words[j] >> 1) & 0x5555555555555555ULL
+        while missing:
+            lowest, missing = missing & -missing, missing & (missing - 1)
+            add_scaled(job.gaps + j * job.width, rows + place(lowest) * job.width, 1.0, job.width)
 
 
-cdef void pack_sample(
-    const int8_t* values, Py_ssize_t m, int shift, uint8_t* out, uint8_t* foreign
+cdef inline Py_ssize_t place(uint64_t bit) noexcept nogil:
+    """The sample whose low bit this is, from its exponent as a float."""
+    cdef double power = <double>bit
+    memcpy(&bit, &power, 8)
+    return ((bit >> 52) - 1023) >> 1
+
+
+cdef inline void add_columns(
+    Job* job, const double* rows, const uint64_t* words, Py_ssize_t column, Py_ssize_t n
 ) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef uint8_t place = 1 << shift
+    """n is a constant wherever this is inlined, so that the sums stay in registers."""
+    cdef Py_ssize_t b, j, k, m = job.m, width = job.width
+    cdef double* tables = job.tables
+    cdef double* total = job.sums + column
+    cdef const double* entry
+    cdef lanes[WIDEST] sums
+    cdef uint64_t word
+    for b in range(8):
+        tabulate(rows + 4 * b * width + column, width, job.doubled + column, tables + 81 * b * n, n)
     for j in range(m):
-        out[j] |= <uint8_t>(code(values[j]) * place)
-    for j in range(m):
-        foreign[j] |= is_foreign(values[j])
+        word = words[j]
+        if j < WORD * width // 8:
+            prefetch(rows + WORD * width + 8 * j)
+        for k in range(n // LANES):
+            sums[k] = load(total + k * LANES)
+        for b in range(8):
+            entry = tables + (81 * b + <Py_ssize_t>ENTRY[(word >> 8 * b) & 255]) * n
+            for k in range(n // LANES):
+                sums[k] = sums[k] + load(entry + k * LANES)
+        for k in range(n // LANES):
+            store(total + k * LANES, sums[k])
+        total += width
 
 
 cdef inline void tabulate(
-    const double* rows, Py_ssize_t width, const double* twice, double* table
+    const double* rows, Py_ssize_t width, const double* doubled, double* table, Py_ssize_t n
 ) noexcept nogil:
     cdef Py_ssize_t a, b, k, sample
     cdef lanes[4][3] single
     cdef lanes[9] low
     cdef lanes high
-    for k from 0 <= k < PANEL by LANES:
+    for k from 0 <= k < n by LANES:
         for sample in range(4):
             single[sample][0], single[sample][1] = ZEROS, load(rows + sample * width + k)
-            single[sample][2] = single[sample][1] * load(twice + k)
+            single[sample][2] = single[sample][1] * load(doubled + k)
         for b in range(9):
             low[b] = single[0][b % 3] + single[1][b // 3]
         for a in range(9):
             high = single[2][a % 3] + single[3][a // 3]
             for b in range(9):
-                store(table + (9 * a + b) * PANEL + k, high + low[b])
-
-
-cdef inline bint look_up(
-    const uint8_t* codes, Py_ssize_t step, Py_ssize_t n, const double* tables, double* total
-) noexcept nogil:
-    """Add the entries of n bytes; return whether any holds a missing value."""
-    cdef Py_ssize_t b, k
-    cdef unsigned int byte, missing = 0
-    cdef lanes[24] sums
-    for k in range(PANEL // LANES):
-        sums[k] = load(total + k * LANES)
-    for b in range(n):
-        byte = codes[b * step]
-        missing |= byte & ~(byte >> 1)
-        for k in range(PANEL // LANES):
-            sums[k] = sums[k] + load(tables + b * TABLE + ENTRY[byte] + k * LANES)
-    for k in range(PANEL // LANES):
-        store(total + k * LANES, sums[k])
-    return missing & 0x55 != 0
-
-
-cdef void add_gaps(
-    const uint8_t* codes, Py_ssize_t step, Py_ssize_t n, const double* rows, Py_ssize_t width,
-    double* total,
-) noexcept nogil:
-    cdef Py_ssize_t i, n_missing = 0
-    cdef Py_ssize_t[4 * SPAN + 1] missing
-    for i in range(4 * n):  # listed without a branch, which could not be predicted
-        missing[n_missing] = i
-        n_missing += (codes[(i >> 2) * step] >> 2 * (i & 3)) & 3 == MISSING
-    for i in range(n_missing):
-        add_scaled(total, rows + missing[i] * width, 1.0, width)
+                store(table + (9 * a + b) * n + k, high + low[b])

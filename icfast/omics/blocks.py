@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from icfast._kernels.feature_sums import add_dense, add_sparse
-from icfast._kernels.genotypes import add_genotypes, pack
+from icfast._kernels.genotypes import add_genotypes
 from icfast._typing import Floats, Indices, Mask
 from icfast.omics.panel import N_WEIGHTS, Panel, Sums, aligned_zeros
 
 KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int8))
 COPIES = np.array([2.0, np.nan, 1.0, 0.0])  # of the counted allele, by PLINK's two-bit code
 BYTE_COPIES = COPIES[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+MISSING_INT8 = -127
 WIDENED_VALUES = 2**21  # at once, where compact values are turned into floats
 
 
@@ -109,58 +110,88 @@ class Sparse(Block):
 
 
 class Genotypes(Block):
-    """`packed` is (bytes, variants), in PLINK's codes."""
+    """Copies of an allele, in a form that `add_genotypes` takes."""
 
-    def __init__(self, packed: Any, n_samples: int) -> None:
-        self.packed, self.shape = packed, (n_samples, packed.shape[1])
-
-    def at(self, samples: Indices) -> Floats:
-        return BYTE_COPIES[self.packed[samples // 4], samples[:, None] % 4]
-
-    def columns(self, features: Indices) -> Floats:
-        copies = BYTE_COPIES.take(self.packed[:, features].T, axis=0)
-        return copies.reshape(len(features), -1)[:, : self.shape[0]].T
+    values: Any
 
     def sums(self, panel: Panel, centre: Floats) -> Sums:
-        k, basis = panel.n_vectors, panel.genotype_basis
-        end = k + N_WEIGHTS
-        sums, gaps = (aligned_zeros(self.shape[1], basis.shape[1]) for _ in range(2))
-        doubled = np.where(np.arange(basis.shape[1]) < end, 2.0, 4.0)
-        add_genotypes(self.packed, basis, doubled, sums, gaps)
+        k, (basis, doubled, places) = panel.n_vectors, panel.genotype_basis
+        m, end = self.shape[1], k + N_WEIGHTS
+        sums, gaps = (aligned_zeros(m, basis.shape[1]) for _ in range(2))
+        foreign = np.zeros(m, bool)
+        add_genotypes(self.values, basis, doubled, sums, gaps, foreign)
+        sums, gaps = (np.c_[each, np.zeros(m)][:, places] for each in (sums, gaps))
+        present = panel.totals - gaps[:, :end]
+        centred = sums[:, :end] - centre[:, None] * present
         # The sums of w, g w and g^2 w give the weight of each genotype, and so any power.
-        present, centre = panel.totals - gaps[:, :end], centre[:, None]
-        first, second = sums[:, k : k + 3], sums[:, end : end + 3]
+        first, second = sums[:, k + 1 : k + 3], sums[:, end:]
         one, two = 2 * first - second, (second - first) / 2
-        by_copies = [present[:, k : k + 3] - one - two, one, two]
         powers = sum(
-            weight[:, [0, 1, 2, 1]] * abs(copies - centre) ** [1, 2, 2, 4]
-            for copies, weight in enumerate(by_copies)
+            weight[:, [0, 1, 0]] * (copies - centre[:, None]) ** [2, 2, 4]
+            for copies, weight in enumerate([present[:, k + 1 : k + 3] - one - two, one, two])
         )
-        return Sums(sums[:, :k] - centre * present[:, :k], powers, gaps[:, :k], gaps[:, k:end])
+        # About a centre of 0 or 2, x keeps its sign. About 1 its size is seldom needed.
+        powers = np.c_[np.where(centre == 1, np.inf, abs(centred[:, k])), powers]
+        redo = foreign | (centre == 1) & is_level(self.at(panel.probes), centre)
+        result = Sums(centred[:, :k], powers, gaps[:, :k], gaps[:, k:end])
+        return self._replace_with_dense(result, redo, panel, centre)
+
+
+class Packed(Genotypes):
+    """`values` is (bytes, variants), in PLINK's codes."""
+
+    def __init__(self, values: Any, n_samples: int) -> None:
+        self.values, self.shape = values, (n_samples, values.shape[1])
+
+    def at(self, samples: Indices) -> Floats:
+        return BYTE_COPIES[self.values[samples // 4], samples[:, None] % 4]
+
+    def columns(self, features: Indices) -> Floats:
+        copies = BYTE_COPIES.take(self.values[:, features].T, axis=0)
+        return copies.reshape(len(features), -1)[:, : self.shape[0]].T
+
+    def departures(self, j: int, centre: float) -> tuple[Indices | None, Floats]:
+        column, usual = self.values[:, j], 0 if centre else 255  # a byte of four homozygotes
+        places = np.flatnonzero(column != usual)
+        if centre == 1 or 4 * len(places) > len(column):
+            return super().departures(j, centre)
+        x, samples = BYTE_COPIES[column[places]] - centre, 4 * places[:, None] + np.arange(4)
+        departs = (x != 0) & (samples < self.shape[0])
+        return samples[departs], x[departs]
 
 
 class Bytes(Genotypes):
     """int8 values. A feature of only 0, 1, 2 and -127 is genotypes, in which -127 is missing."""
 
     def __init__(self, values: Any) -> None:
-        n, m = values.shape
-        packed = np.zeros((-(-n // 4), m), np.uint8, "F" if values.strides[0] == 1 else "C")
-        self.values, self.foreign = values, np.zeros(m, bool)
-        pack(values, packed, self.foreign)
-        super().__init__(packed, n)
+        self.values, self.shape = values, values.shape
 
     def at(self, samples: Indices) -> Floats:
-        return np.where(self.foreign, self.values[samples], super().at(samples))
+        """Whether -127 is missing is not known from a few rows, but any others serve as well."""
+        return np.where(self.values[samples] == MISSING_INT8, np.nan, self.values[samples])
 
     def columns(self, features: Indices) -> Floats:
-        columns, foreign = super().columns(features), self.foreign[features]
-        columns[:, foreign] = self.values[:, features[foreign]]
+        values = self.values[:, features]
+        columns, missing = values.astype(np.float64), values == MISSING_INT8
+        if missing.any():
+            columns[missing & ((values.view(np.uint8) <= 2) | missing).all(axis=0)] = np.nan
         return columns
 
+    def departures(self, j: int, centre: float) -> tuple[Indices | None, Floats]:
+        column = self.values[:, j].copy()
+        samples = np.flatnonzero(column != np.int8(centre))
+        x = Bytes(np.r_[column[samples], np.int8(centre)][:, None]).columns(np.array([0]))
+        return samples, x[:-1, 0] - centre
+
     def sums(self, panel: Panel, centre: Floats) -> Sums:
-        if self.foreign.all():
+        if (abs(self.at(panel.probes) - 1) > 1).any(axis=0).all():  # none is genotypes
             return Dense(self.values).sums(panel, centre)
-        return self._replace_with_dense(super().sums(panel, centre), self.foreign, panel, centre)
+        return super().sums(panel, centre)
+
+
+def is_level(values: Floats, centre: Floats) -> Mask:
+    """Whether each column's values, where present, all equal its centre."""
+    return ~(abs(values - centre) > 0).any(axis=0)
 
 
 def is_ready(values: Any) -> bool:

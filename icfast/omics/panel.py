@@ -25,20 +25,26 @@ class Panel:
     """`vectors` and the three `weights` have a value for each row of the null model.
 
     Row i belongs to sample `samples[i]`. Putting these few vectors in the features' order spares
-    the features from being reordered.
+    the features from being reordered. The sum of |x| w0 is needed only of features that are level
+    across the samples `probes`.
     """
 
     def __init__(
-        self, vectors: list[Floats], weights: list[Floats], samples: Indices, n_samples: int
+        self,
+        vectors: list[Floats],
+        weights: list[Floats],
+        samples: Indices,
+        n_samples: int,
+        probes: Indices,
     ) -> None:
-        self.n_vectors = len(vectors)
-        size = -(-n_samples // 8) * 8
+        self.n_vectors, self.probes = len(vectors), probes
+        size = -(-n_samples // 32) * 32
         if np.array_equal(samples, np.arange(n_samples)):
             self._lines = [*vectors, *weights, np.ones(n_samples)]
         else:
             self._lines = [np.bincount(samples, line, n_samples) for line in (*vectors, *weights)]
             self._lines.append(np.minimum(np.bincount(samples, minlength=n_samples), 1.0))
-        self.weights = np.zeros((N_WEIGHTS, size))
+        self.weights = aligned_zeros(N_WEIGHTS, size)
         self.weights[:, :n_samples] = self._lines[-N_WEIGHTS:]
 
     @cached_property
@@ -50,9 +56,25 @@ class Panel:
         return self._by_sample(self._lines[self.n_vectors :], N_WEIGHTS)
 
     @cached_property
-    def genotype_basis(self) -> Floats:
-        """The vectors and the weights, then the first three weights again, for squares."""
-        return self._by_sample(self._lines + self._lines[-N_WEIGHTS:-1], 24)
+    def genotype_basis(self) -> tuple[Floats, Floats, Indices]:
+        """For the products with g of the vectors and weights, then with g^2 of w1 and w2.
+
+        Returns the distinct ones, what two copies count in each, and where each product is among
+        them; the place after the last stands for a product of 0.
+        """
+        lines, totals = self._lines + self._lines[-3:-1], np.r_[self.totals, self.totals[-3:-1]]
+        doubled = np.repeat([2.0, 4.0], [len(self._lines), 2])
+        kept: list[int] = []
+        places = np.full(len(lines), -1)
+        for k, line in enumerate(lines):
+            alike = (j for j in kept if (totals[j], doubled[j]) == (totals[k], doubled[k]))
+            if (twin := next((j for j in alike if (lines[j] == line).all()), None)) is not None:
+                places[k] = places[twin]
+            elif totals[k] or line.any():
+                places[k] = len(kept)
+                kept.append(k)
+        basis = self._by_sample([lines[k] for k in kept], 8 if len(kept) > 8 else 16)
+        return basis, np.resize(doubled[kept], basis.shape[1]), places
 
     @cached_property
     def totals(self) -> Floats:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from icfast.omics.blocks import Block, Genotypes
-from icfast.omics.sources import VIEWED_VALUES, Source
+from icfast.omics.blocks import Block, Packed
+from icfast.omics.sources import VIEWED_FEATURES, Source
 
 MAGIC = b"\x6c\x1b\x01"  # the last byte says that each variant's samples are adjacent
 
@@ -47,12 +47,12 @@ class PlinkSource(Source):
 
     @property
     def block_size(self) -> int:
-        return max(self._features_in(VIEWED_VALUES), 512)  # enough to pay for the kernel's tables
+        return max(super().block_size, VIEWED_FEATURES)
 
     def block(self, start: int, stop: int) -> Block:
         offset, shape = len(MAGIC) + start * self.n_bytes, (stop - start, self.n_bytes)
         packed = np.memmap(self.path, np.uint8, "r", offset, shape)
-        return Genotypes(np.asarray(packed).T, self.shape[0])
+        return Packed(np.asarray(packed).T, self.shape[0])
 
     def _read(self, suffix: str) -> Any:
         import pandas as pd

@@ -63,7 +63,7 @@ class Saddlepoint:
             n_rows += len(tilts[-1].rows)
             if n_rows > BATCH_ROWS or count == len(wanted):
                 batch = wanted[count - len(tilts) : count]
-                log_tail[batch] = self._log_tail(tilts, scores, batch, log_tail[batch])
+                log_tail[batch] = self._log_tail(tilts, scores, batch, z[batch])
                 tilts, n_rows = [], 0
         return np.minimum(log_tail + np.log(2), 0.0)
 
@@ -116,9 +116,7 @@ class Saddlepoint:
         third = np.einsum("i,i,i->", squares, x, self._thirds[rows])
         return Tilt(heavy, values, variance, third, squared_scores)
 
-    def _log_tail(
-        self, tilts: list[Tilt], scores: Scores, batch: Indices, normal: Floats
-    ) -> Floats:
+    def _log_tail(self, tilts: list[Tilt], scores: Scores, batch: Indices, z: Floats) -> Floats:
         from scipy.special import log_ndtr
 
         gain, t, curvature = self._solve(tilts, scores.score[batch], scores.adjusted[batch])
@@ -127,11 +125,16 @@ class Saddlepoint:
         if self.test.is_robust:
             # Few events make a sandwich small, but equally so the sum that it is divided by here.
             unclustered = np.array([tilt.squared_scores for tilt in tilts])
-            scale = unclustered / (self.test.dispersion * scores.variance[batch])
+            scale = unclustered / (
+                self.test.dispersion * self.test.shortfall * scores.variance[batch]
+            )
         w, u = np.sqrt(2 * gain * scale), abs(t) * np.sqrt(np.maximum(curvature, 0.0) * scale)
         # Where a score reaches the edge of its range u vanishes, and Chernoff's bound is exact.
         log_tail = np.fmin(log_ndtr(-w - np.log(u / w) / w), -w * w / 2)
-        return np.maximum(log_tail, normal) if self.test.is_robust else log_tail
+        if not self.test.is_robust:
+            return log_tail
+        # Many events make a sandwich large, and only the sandwich knows how they were sampled.
+        return np.maximum(log_tail, log_ndtr(-abs(z) / np.sqrt(self.test.shortfall)))
 
     def _solve(
         self, tilts: list[Tilt], score: Floats, variance: Floats

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from icfast._typing import Floats, Indices
-from icfast.fitting.sandwich import needs_sandwich, squared_weights
-from icfast.omics.blocks import Block
+from icfast.fitting.sandwich import needs_sandwich
+from icfast.omics.blocks import Block, is_level
 from icfast.omics.null_model import Expansion, NullModel, as_dense
 from icfast.omics.panel import Panel
 
@@ -52,21 +52,33 @@ class ScoreTest:
         counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
         self.total_count = counts.sum()
         has_lower, has_upper = self._real_bounds()
-        self.centre_samples = samples[_centre_rows(has_lower, has_upper)]
+        probes = samples[_centre_rows(has_lower, has_upper)]
         side = has_lower.astype(np.float64) - has_upper
         vectors, sparse = self._by_parameter(at_null.cross * self.weights)
-        self.n_dense, self.meat, self.by_cluster = len(vectors), None, None
+        self.n_dense, self.meat, self.by_cluster, self.shortfall = len(vectors), None, None, 1.0
         squares = np.zeros(len(cohort))
         if self.is_robust:
-            squares = self._add_sandwich(at_null.scores, vectors, sparse)
+            from icfast.omics.robust import Sandwich
+
+            scores, cross = (
+                [np.array(dense).reshape(-1, len(cohort)), *matrices]
+                for dense, matrices in (self._by_parameter(at_null.scores), (vectors, sparse))
+            )
+            sandwich = Sandwich(cohort, self.slope, scores, cross, self.cov)
+            self.meat, self.shortfall, squares = sandwich.meat, sandwich.shortfall, sandwich.squares
+            vectors += list(sandwich.with_scores[0])
+            sparse += sandwich.with_scores[1:]
+            if sandwich.by_cluster is not None:
+                self.by_cluster = self._by_sample(sandwich.by_cluster)
         vectors = [self.weights * self.slope, counts, side, *vectors]
         weights = [(has_lower | has_upper) * 1.0, self.weights * self.curvature, squares]
-        self.panel = Panel(vectors, weights, samples, n_samples)
+        self.panel = Panel(vectors, weights, samples, n_samples, probes)
         self.sparse = [self._by_sample(matrix) for matrix in sparse]
         self.dispersion = self._dispersion()
 
     def __call__(self, block: Block) -> Scores:
-        centre = _median(block.at(self.centre_samples), block, self.samples)
+        probed = block.at(self.panel.probes)
+        centre = _median(probed, block, self.samples)
         products, powers, gap_products, gap_weights = block.sums(self.panel, centre)
         n_missing = np.rint(gap_weights[:, 3]).astype(np.intp)
         fill = np.where(n_missing, products[:, 1] / (self.total_count - gap_products[:, 1]), 0.0)
@@ -99,7 +111,7 @@ class ScoreTest:
                 size == 0,
                 abs(adjusted) <= COLLINEAR_SHARE * abs(square),
                 ~((information > 0) & (variance > 0)),
-                abs(products[:, 2]) >= size * (1 - 1e-12),
+                is_level(probed, centre) & (abs(products[:, 2]) >= size * (1 - 1e-12)),
             ],
             [ALL_MISSING, INFINITE, CONSTANT, COLLINEAR, NO_INFORMATION, SEPARATED],
         )
@@ -140,30 +152,6 @@ class ScoreTest:
         if cohort.strata is not None and matrix.shape[0] > MOST_DENSE_BASELINE:
             return vectors, [matrix]
         return [*vectors, *as_dense(matrix)], []
-
-    def _add_sandwich(self, scores: Floats, vectors: list[Floats], sparse: list[Any]) -> Floats:
-        """Extend the lists to give a feature's score's covariance with the null scores.
-
-        Returns the weights on a feature's squares, if rows are independent.
-        """
-        from scipy.sparse import csr_array, diags_array
-
-        cohort, n = self.null.cohort, len(self.slope)
-        dense, matrices = self._by_parameter(scores)
-        parts = [np.array(dense).reshape(-1, n), *matrices]
-        if cohort.cluster is None:
-            weights: Any = squared_weights(cohort)
-            parts = [part @ diags_array(np.sqrt(weights)) for part in parts]
-            own, squares = diags_array(np.sqrt(weights) * self.slope), weights * self.slope**2
-        else:
-            totals = csr_array((self.weights, (cohort.cluster, np.arange(n))))
-            parts = [part @ totals.T for part in parts]
-            own, squares = totals @ diags_array(self.slope), np.zeros(n)
-            self.by_cluster = self._by_sample(own)
-        self.meat = np.block([[as_dense(a @ b.T) for b in parts] for a in parts])
-        vectors += list(parts[0] @ own)
-        sparse += [part @ own for part in parts[1:]]
-        return squares
 
     def _by_sample(self, matrix: Any) -> Any:
         from scipy.sparse import csc_array

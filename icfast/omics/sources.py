@@ -14,7 +14,7 @@ from icfast.inputs.numbers import as_array, as_numbers, is_a
 from icfast.omics.blocks import Block, Dense, Sparse, dense_block, is_ready
 
 COPIED_VALUES = 2**22  # in a block that has to be converted or read from a file
-VIEWED_VALUES = 2**27  # in one that is read in place
+VIEWED_FEATURES = 2048  # in one that is read in place: enough to pay for fetching the basis
 STORED_VALUES = 2**19  # non-zeros in a sparse one
 MOST_FEATURES = 8192
 CSR_PASSES = 16  # each block of compressed rows costs a visit to the whole matrix
@@ -48,7 +48,9 @@ class ArraySource(Source):
 
     @property
     def block_size(self) -> int:
-        return self._features_in(VIEWED_VALUES if self._is_viewed() else COPIED_VALUES)
+        if self._is_viewed():
+            return max(self._features_in(COPIED_VALUES), VIEWED_FEATURES)
+        return self._features_in(COPIED_VALUES)
 
     def block(self, start: int, stop: int) -> Block:
         return dense_block(as_numbers(self._slice(start, stop), "features"))

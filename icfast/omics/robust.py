@@ -1,0 +1,58 @@
+"""The sandwich variance of a feature's score, for sampling weights and clusters.
+
+With u a unit's score for the feature, s its null scores and c the share of those that is taken
+out, the variance is the sum of (u - c's)^2. Only the sum of u^2 is not linear in the feature.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from icfast._typing import Floats
+from icfast.fitting.sandwich import squared_weights
+from icfast.inputs.cohort import Cohort
+from icfast.omics.null_model import as_dense
+
+
+class Sandwich:
+    """`scores` and `cross` are matrices of (parameters, rows), stacked; any may be sparse.
+
+    Attributes
+    ----------
+    meat : the sum of s s'.
+    with_scores : matrices whose products with a feature are the sums of u s.
+    squares : weights on a feature's squares that sum to that of u^2, without clusters.
+    by_cluster : the matrix whose product with a feature is u, with clusters.
+    shortfall : the true variance over this one's mean, for a feature of pure noise. It exceeds 1
+        where a few units have so much leverage that their scores are mostly taken out.
+    """
+
+    def __init__(
+        self, cohort: Cohort, slope: Floats, scores: list[Any], cross: list[Any], cov: Floats
+    ) -> None:
+        n = len(cohort)
+        if cohort.cluster is None:
+            totals = diags_array(np.sqrt(squared_weights(cohort)))  # type: ignore[arg-type]
+        else:
+            weights = np.ones(n) if cohort.weights is None else cohort.weights
+            totals = csr_array((weights, (cohort.cluster, np.arange(n))))
+        own, by_unit = totals @ diags_array(slope), [part @ totals.T for part in scores]
+        self.meat = _products(by_unit, by_unit)
+        self.with_scores = [part @ own for part in by_unit]
+        self.by_cluster = None if cohort.cluster is None else own
+        self.squares = own.diagonal() ** 2 if cohort.cluster is None else np.zeros(n)
+
+        # Noise differs between the subjects that a row counts.
+        noise = np.ones(n) if cohort.counts is None else 1 / cohort.counts
+        noisy = [part @ diags_array(noise) for part in cross]
+        squared = squared_weights(cohort)
+        whole = np.sum(slope**2 if squared is None else slope**2 * squared)
+        taken = 2 * _products(self.with_scores, noisy) - self.meat @ cov @ _products(cross, noisy)
+        self.shortfall = max(whole / (whole - np.sum(cov * taken)), 1.0)
+
+
+def _products(first: list[Any], second: list[Any]) -> Floats:
+    return np.block([[as_dense(a @ b.T) for b in second] for a in first])
