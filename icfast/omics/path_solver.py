@@ -103,9 +103,9 @@ class PathSolver:
         residuals = np.array([track.residuals for track in tracks])
         return self._sweep(tracks[0].features, self.candidates, residuals)
 
-    def largest_gradient(self, track: Track) -> float:
-        """Over the penalised columns themselves, whether or not they are rotated."""
-        return float(abs(self._products(track.residuals)).max())
+    def feature_gradient(self, track: Track) -> Floats:
+        """By the penalised columns themselves, whether or not they are rotated."""
+        return self._products(track.residuals)
 
     def advance(self, tracks: Sequence[Track], gradients: Floats, alpha: float) -> Floats | None:
         """Move every track to `alpha`, updating `gradients`. The result is the model's working

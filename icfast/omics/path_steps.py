@@ -13,7 +13,8 @@ from icfast.omics.path_result import Path, Step
 from icfast.omics.path_solver import PathSolver, row_weights
 from icfast.omics.path_track import Track
 
-LEAST_L1_RATIO = 1e-3  # no penalty zeroes a ridge fit, so its path starts where this one's would
+LEAST_L1_RATIO = 1e-3  # below this, a path starts as ridge does
+FIRST_GAIN = 1e-3  # in log-likelihood per subject
 PATIENCE = 10  # steps of steady decline, after which a cross-validated path may end
 HOPELESS = 0.25  # held-out log-likelihood per subject, below that of the first step
 
@@ -57,12 +58,16 @@ def follow(
 
 
 def _default_alphas(solver: PathSolver, null: Track, size: int, ratio: float | None) -> Floats:
-    l1_ratio = max(solver.l1_ratio, LEAST_L1_RATIO)
+    """No penalty zeroes a ridge fit, so a path starts once the features can gain `FIRST_GAIN`."""
+    gradient, l1_ratio = solver.feature_gradient(null), solver.l1_ratio
+    largest = max(abs(gradient).max(), 1e-8)
+    first = largest / max(l1_ratio, LEAST_L1_RATIO)
+    if l1_ratio < LEAST_L1_RATIO:
+        first = max(first, gradient @ gradient / FIRST_GAIN)
     if ratio is None:
         wide = len(solver.penalised) >= np.count_nonzero(null.shares)
-        ratio = (1e-2 if wide else 1e-4) * min(10 * l1_ratio, 1.0)
-    largest = max(solver.largest_gradient(null), 1e-8)
-    return largest / l1_ratio * np.geomspace(1.0, ratio, size)
+        ratio = (1e-2 if wide else 1e-4) * largest / max(l1_ratio, 0.1) / first
+    return first * np.geomspace(1.0, ratio, size)
 
 
 def _saturation(solver: PathSolver, step: Step, null_loglik: float) -> str | None:

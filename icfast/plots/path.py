@@ -26,6 +26,7 @@ def plot_path(
     """The features that are largest at the chosen step, or else the last, are named."""
     ax = get_axes(ax)
     from matplotlib.collections import LineCollection
+    from matplotlib.ticker import LogLocator
 
     at = -1 if chosen is None else alphas.tolist().index(chosen)
     order = np.lexsort((-abs(coefs[-1]), -abs(coefs[at])))
@@ -37,6 +38,11 @@ def plot_path(
         ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="chosen penalty")
     if alphas[-1] > 0:
         ax.set_xscale("log")
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if alphas[0] < 200 * alphas[-1] else (1,))
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
     else:
         ax.set_xscale("symlog", linthresh=alphas[-2] if len(alphas) > 1 else 1.0)
     ax.autoscale_view()

@@ -192,3 +192,26 @@ def test_a_saturated_path_ends_with_its_reason(exact):
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         icfast.fit_path(LOWER, UPPER, X, **options)
+
+
+def test_a_path_through_noise_ends_once_it_only_overfits():
+    path = icfast.fit_path(LOWER, UPPER, NOISE)
+    assert "Overfitted" in path.stop_reason
+    assert path.n_active[path.alphas == path.alpha_1se] == 0
+    whole = icfast.fit_path(LOWER, UPPER, NOISE, alphas=path.alphas[0] * np.geomspace(1, 0.05, 30))
+    assert whole.stop_reason is None
+    assert whole.cv_loglik[whole.alphas < path.alphas[-1]].max() < path.cv_loglik[-1]
+
+
+def test_a_lone_event_in_a_piece_is_left_unscored():
+    times = np.r_[np.linspace(0.1, 0.9, 60), 1.5, np.linspace(2.1, 3, 59)]
+    path = icfast.fit_path(times, times, X, family="piecewise", knots=[1, 2], **SHORT)
+    assert path.n_unscored == 1
+    assert np.isfinite(path.cv_loglik).all()
+    assert "not scored" in repr(path)
+
+
+def test_nearly_collinear_features_reach_the_unpenalised_fit():
+    Z = CLINICAL[:, :1] + 3e-3 * NOISE[:, :25]
+    path = icfast.fit_path(LOWER, UPPER, Z, cv=None, alphas=[1e-2, 1e-4, 0])
+    np.testing.assert_allclose(path.coefs[-1], icfast.fit(LOWER, UPPER, Z).coef, rtol=1e-5)

@@ -1,0 +1,38 @@
+"""Coverage of 95% limits from spline and piecewise fits, whose maximum is often on the boundary.
+
+The truth, an exponential with a hazard ratio, lies inside both families.
+"""
+
+import numpy as np
+
+import icfast
+from bench.cohorts import cohort, true_coef
+
+REPLICATES = 1000
+TIMES = np.array([2.0, 5.0])
+
+
+def coverage(n: int, current_status: bool, family: str) -> str:
+    truth, survival = -true_coef(2)[0], np.exp(-TIMES / 5)
+    rows = []
+    for seed in range(REPLICATES):
+        data = cohort(n, 2, "exponential", current_status=current_status, seed=seed)
+        try:
+            fit = icfast.fit(**data, family=family)
+        except icfast.ConvergenceError:
+            continue
+        low, high = (limit[0] for limit in fit.survival_limits(np.zeros((1, 2)), TIMES))
+        d = fit.distribution(np.zeros((1, 2)))
+        on_boundary = ((d.slopes if family == "spline" else d.rates) == 0).any()
+        covered = abs(fit.coef[0] - truth) < 1.959964 * fit.se[0]
+        rows.append([on_boundary, covered, *((low < survival) & (survival < high))])
+    return f"{len(rows):6}" + "".join(f"{share:10.3f}" for share in np.mean(rows, axis=0))
+
+
+if __name__ == "__main__":
+    print(f"{'':32}  fits  boundary      coef      S(2)      S(5)")
+    for family in ("spline", "piecewise"):
+        for current_status in (False, True):
+            for n in (50, 200, 1000):
+                design = "current status" if current_status else "visits"
+                print(f"{family:10}{design:16}{n:6}{coverage(n, current_status, family)}")
