@@ -1,6 +1,7 @@
 """Lasso paths, against least squares on the same matrix and against SurPyval's penalised fits."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -37,13 +38,11 @@ def least_squares(ratio: float) -> Python:
     return Python("scikit-learn lasso_path", prepare, package="sklearn")
 
 
-def surpyval_path(data: Data) -> Callable:
+def surpyval_lasso(data: Data) -> Callable:
     import surpyval
 
     bounds = peers.surpyval_bounds(data)
-    return lambda: surpyval.penalty_path(
-        surpyval.WeibullPH.fit, Z=data["X"], l1_ratio=1.0, n_penalties=20, min_ratio=0.1, **bounds
-    )
+    return partial(surpyval.WeibullPH.fit, Z=data["X"], l1_ratio=1.0, penalizer=0.05, **bounds)
 
 
 def against_least_squares(label: str, ratio: float, peer_ratio: float, correlation: float) -> Case:
@@ -71,12 +70,12 @@ CASES = [
         small_n=100,
     ),
     Case(
-        "lasso path 300 x 30, 20 steps",
+        "lasso at one penalty 300 x 30",
         partial(expression, p=30),
         300,
         [
-            ours(cv=None, model="ph", n_alphas=20, alpha_min_ratio=0.1),
-            Python("SurPyval", surpyval_path, package="surpyval"),
+            replace(ours(cv=None, model="ph", alphas=[0.05]), loglik=lambda path: path.loglik[0]),
+            Python("SurPyval", surpyval_lasso, lambda model: -model.neg_ll(), "surpyval"),
         ],
         small_n=100,
     ),

@@ -108,14 +108,14 @@ class PiecewiseExponential(_WithKnots):
         return np.select([t <= right for _, right, _ in self._pieces()], self._weights())
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        t, before = np.zeros(self._broadcast(hazard=hazard)), 0.0
+        t, before = np.zeros(self._broadcast(hazard=hazard)), np.zeros(())
         for left, right, rate in self._pieces():
             t = np.where(hazard > before, np.minimum(left + (hazard - before) / rate, right), t)
             before = before + rate * (right - left)
         return t
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        area, before = np.zeros(self._broadcast(t=t)), 0.0
+        area, before = np.zeros(self._broadcast(t=t)), np.zeros(())
         for left, right, rate in self._pieces():
             length = np.clip(t, left, right) - left
             gain = _times(rate, length)

@@ -50,7 +50,8 @@ def fit(
     data : pandas, polars or Dask data frame, optional
         Where names and formulas are looked up, for every argument that has a value a row.
     family : str
-        "exponential", "weibull", "lognormal", "loglogistic", "normal", "logistic" or "extreme".
+        "exponential", "weibull", "lognormal", "loglogistic", "normal", "logistic", "extreme",
+        "gamma", "gengamma", "gompertz", "piecewise", "spline" or "semiparametric".
     model : {"aft", "ph", "po"}, optional
         Accelerated failure time, where a positive coefficient means later events; or
         proportional hazards or odds, where it means earlier ones. By default "aft" if the family
@@ -76,7 +77,7 @@ def fit(
     n_threads : int, optional
         By default every core. Results are the same at any count.
     **options
-        Settings of the family.
+        Settings of the family: `knots` (times) for "piecewise"; `df` or `knots` for "spline".
 
     Returns
     -------

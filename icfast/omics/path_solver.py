@@ -116,21 +116,21 @@ class PathSolver:
         columns, lasso = self.candidates, alpha * self.l1_ratio
         last = min(tracks[0].alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
         working = abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)
-        pending = np.arange(len(tracks))
+        pending = list(range(len(tracks)))
         for i in pending:
             working[i] |= tracks[i].coef[columns] != 0
 
         def solve(start: int, stop: int) -> bool:
             return all(tracks[i].solve(alpha, columns[working[i]]) for i in pending[start:stop])
 
-        while len(pending):
+        while pending:
             large = working[pending[0]].sum() * len(self.cohort) > THREADED_CELLS
             if not all(map_blocks(solve, len(pending), 1, self.n_threads if large else 1)):
                 return None
             gradients[pending] = self.gradients([tracks[i] for i in pending])
             missed = ~working & (abs(gradients) > lasso + tolerance(alpha))
             working |= missed
-            pending = np.flatnonzero(missed.any(axis=1))
+            pending = np.flatnonzero(missed.any(axis=1)).tolist()
         theta = self._theta(tracks[0].solution())
         return theta if np.isfinite(theta).all() else None  # the baseline may have become flat
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from icfast._blas import single_threaded_blas
 from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting.newton import ConvergenceError
@@ -29,7 +30,7 @@ def follow(
     penalties = _default_alphas(solver, whole, size, ratio) if alphas is None else alphas
     steps: list[Step] = []
     reason, scored = None, held_out
-    with progress(len(penalties), "Penalties") as advance:
+    with single_threaded_blas(), progress(len(penalties), "Penalties") as advance:
         for alpha in penalties.tolist():
             if steps and alphas is None:
                 reason = _saturation(solver, steps[-1], null_loglik) or _decline(steps, scored)

@@ -60,7 +60,7 @@ def tally_times(cohort: Cohort, extent: Range) -> Tally:
     tally, (first, last) = Tally(np.zeros(N_BINS), np.zeros(N_BINS)), extent.pooled
     if first > last:
         return tally
-    share = (cohort.upper < np.inf) * (1.0 - 0.5 * (cohort.lower > 0))
+    share = np.where(cohort.upper < np.inf, 1.0 - 0.5 * (cohort.lower > 0), 0.0)
     if cohort.weights is not None:
         share *= cohort.weights
     per_bin = N_BINS / (math.log(last) - math.log(first) or 1.0)
@@ -115,7 +115,7 @@ def explain_stall(
     flat, growing = (x[p:].reshape(-1, len(edges))[:, 1:] for x in (point.undetermined(), growing))
     if infinite := (flat & growing).any():
         flat = flat & growing
-    spans = [f"({edges[j]:g}, {edges[j + 1]:g}]" for j in np.flatnonzero(flat.any(axis=0))]
+    spans = [f"({edges[j]:g}, {edges[j + 1]:g}]" for j, used in enumerate(flat.any(0)) if used]
     if not spans:
         return ""
     where = ", ".join(spans) + (" in some stratum" if len(flat) > 1 else "")
