@@ -120,6 +120,8 @@ class _Directions:
             np.ones(len(self.cohort)) if fit.cohort.weights is None else fit.cohort.weights
         )
         self.lower, self.upper = fit.cohort.observed_bounds()
+        self.entry: Floats | None
+        self.cutoff: Floats | None
         self.entry, self.cutoff = fit.cohort.window()
         if not fit.spec.has_density:  # an exact time is a step
             before = np.nextafter(self.lower, -np.inf)
