@@ -115,7 +115,7 @@ def explain_stall(
     flat, growing = (x[p:].reshape(-1, len(edges))[:, 1:] for x in (point.undetermined(), growing))
     if infinite := (flat & growing).any():
         flat = flat & growing
-    spans = [f"({edges[j]:g}, {edges[j + 1]:g}]" for j, used in enumerate(flat.any(0)) if used]
+    spans = [f"({edges[j]:g}, {edges[j + 1]:g}]" for j in range(flat.shape[1]) if flat[:, j].any()]
     if not spans:
         return ""
     where = ", ".join(spans) + (" in some stratum" if len(flat) > 1 else "")
