@@ -96,7 +96,8 @@ cdef class StepRows:
         free(block)
         return np.asarray(sums)
 
-    def largest_shift(self, const double[::1] coef):
+    def largest_shift(self, const double[::1] coef, const double[::1] levels):
+        """Among the rows that enter at a level of 0."""
         cdef double[TILE] shift
         cdef double largest = -INFINITY
         cdef Py_ssize_t i, tile, count
@@ -104,7 +105,8 @@ cdef class StepRows:
             count = min(TILE, self.n - tile * TILE)
             self.predict(coef, tile * TILE, count, shift)
             for i in range(count):
-                largest = max(largest, shift[i])
+                if levels[self.entry[tile * TILE + i]] == 0.0:
+                    largest = max(largest, shift[i])
         return largest
 
     cdef void predict(

@@ -29,7 +29,7 @@ BLOCK = 16_384
 # large enough to leave the curvature three digits. They shrink once a row's shift is high.
 LEAST_ODDS = 1e-13
 HIGH_RISK = 5.0
-DAMPINGS = (1e-10, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
+DAMPINGS = (1e-13, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
 
 
 class StepLikelihood:
@@ -81,7 +81,8 @@ class StepLikelihood:
             heights, slope = np.log1p(levels), 1 / (1 + levels)
             bend = -slope * slope
         else:
-            levels += LEAST_ODDS * np.exp(-max(self.rows.largest_shift(coef) - HIGH_RISK, 0.0))
+            excess = max(self.rows.largest_shift(coef, levels) - HIGH_RISK, 0.0)
+            levels += LEAST_ODDS * np.exp(-excess)
             slope = -1 / np.expm1(-levels)
             heights, bend = levels - np.log(slope), slope * (1 - slope)
         heights[-1] = np.inf

@@ -26,6 +26,8 @@ from icfast.fitting.step.variance import covariances, inverse_hessian
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
 
+FEW = 10
+
 
 @dataclass(slots=True)
 class StepModel(Model):
@@ -52,6 +54,13 @@ class StepModel(Model):
             raise ValueError(
                 "ancillary covariates act on a shape or scale, and a step baseline has neither. "
                 "Use strata, or a family such as 'weibull'."
+            )
+        n_strata = len(encoding.strata_labels or ())
+        if encoding.names and n_strata >= FEW and cohort.n_obs < FEW * n_strata:
+            raise ValueError(
+                f"strata has {n_strata:,} levels for {cohort.n_obs:,.0f} subjects. A step baseline "
+                f"for every set of under {FEW} inflates the coefficients, about twofold for pairs. "
+                "Merge levels, or pass matched sets as cluster."
             )
         scaling = covariate_scaling(cohort.X, None)
         return cls("semiparametric", kind, cohort.positive, encoding, scaling)
@@ -110,9 +119,8 @@ class StepModel(Model):
             raise ConvergenceError(
                 f"The truncated estimate of the curve degenerates: it falls to 0 by time "
                 f"{self.collapse:.15g}, as nobody who had entered is known to have outlived that, "
-                "yet others enter later. Estimate survival from a later start: keep the rows whose "
-                "lower bound is at least that start, and raise each entry to it. Or use a smooth "
-                "baseline, such as family='weibull'."
+                "yet others enter later. Keep only the rows whose entry is at least that time, for "
+                "survival from then on, or only the others; or use a family such as 'weibull'."
             )
 
     def cumulative_hazard_se(self, *_: Any) -> NoReturn:  # type: ignore[override]

@@ -12,13 +12,13 @@ from __future__ import annotations
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.fitting.diagnosis import COLLINEAR
 from icfast.fitting.sandwich import needs_sandwich, squared_weights
 from icfast.fitting.solver import Stalled
 from icfast.fitting.step.likelihood import invert
 from icfast.fitting.step.scores import Projection
 from icfast.inputs.cohort import Cohort
 
-UNDETERMINED = 1e-8  # share of a coefficient's information that is left once the rest is known
 NEAR_HESSIAN = (0.5, 1.25)
 
 
@@ -26,7 +26,7 @@ def inverse_hessian(projection: Projection) -> Floats:
     """Of the profile log-likelihood; `Stalled` if that is flat in some direction."""
     point, inverse = projection.point, invert(projection.information())
     whole = np.maximum(point.of_coef.information.diagonal(), 1.0)
-    if inverse is None or (inverse.diagonal() * whole * UNDETERMINED > 1).any():
+    if inverse is None or (inverse.diagonal() * whole * COLLINEAR > 1).any():
         raise Stalled(point.params[point.likelihood.n_nodes :])
     return inverse
 

@@ -173,6 +173,13 @@ def test_strong_effects_converge(model, entry):
     assert abs(result.coef[0] - 4) < 4 * result.se[0] < 1
 
 
+def test_nearly_collinear_columns_still_fit():
+    data, z = cohort(), np.random.default_rng(0).standard_normal(120)
+    X = data.pop("X")
+    near, apart = (fit(**data, X=np.c_[X, last]) for last in (X[:, 0] + 3e-5 * z, z))
+    assert_allclose([near.coef[2], near.se[2]], np.r_[apart.coef[2], apart.se[2]] / 3e-5, rtol=1e-3)
+
+
 def test_threads_change_nothing():
     data = cohort(n=40_000)
     one, two = (fit(**data, n_threads=k) for k in (1, 2))
@@ -253,6 +260,8 @@ def test_what_has_no_meaning_says_what_to_use():
     result = fit(**data)
     with pytest.raises(ValueError, match="parametric family"):
         fit(TIMES, TIMES + 1, cutoff=20)
+    with pytest.raises(ValueError, match="matched sets as cluster"):
+        fit(**data, strata=np.arange(120) // 2)
     with pytest.raises(ValueError, match="Use strata"):
         fit(**data, ancillary=data["X"])
     for limits in (result.survival_limits, result.quantile_limits):
