@@ -70,9 +70,10 @@ def wald_hits(fit: icfast.Fit) -> np.ndarray:
 
 def profile_hits(fit: icfast.Fit) -> list[bool]:
     """A profile interval holds the truth just when the likelihood ratio there is small."""
+    critical = 3.841459 * fit.spec.ratio_inflation(fit.cohort)
     curves = (fit.spec.profile(fit.cohort, fit.estimate, j, 1) for j in range(2))
     return [
-        2 * (fit.loglik - curve(true)) < 3.841459 for curve, true in zip(curves, COEF, strict=True)
+        2 * (fit.loglik - curve(true)) < critical for curve, true in zip(curves, COEF, strict=True)
     ]
 
 
@@ -106,7 +107,7 @@ def main() -> None:
         coverage(wald_hits, cases, args.replicates)
     if args.part in (None, "profile"):
         print("Profile intervals (normal, binary)")
-        coverage(profile_hits, [(n, d) for n in (50, 100) for d in DESIGNS], args.replicates)
+        coverage(profile_hits, [(n, d) for n in (100, 200) for d in DESIGNS], args.replicates)
     if args.part in (None, "logrank"):
         print("Log-rank tests that reject a true null at 5%")
         logrank_size(args.replicates)

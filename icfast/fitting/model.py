@@ -73,6 +73,10 @@ class Model(ABC):
         """The least value of the j-th public parameter."""
         return -np.inf
 
+    def ratio_inflation(self, cohort: Cohort) -> float:
+        """How many times too large likelihood ratios run in a cohort this small."""
+        return 1.0
+
     def baseline_contains(self, other: Model) -> bool:
         """Whether `other`, of this family or a special case of it, has no curve that this lacks."""
         return True

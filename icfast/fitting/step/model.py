@@ -130,6 +130,13 @@ class StepModel(Model):
             "Use family='spline', or icfast.npmle for each group."
         )
 
+    def ratio_inflation(self, cohort: Cohort) -> float:
+        """With one visit each, the steps overfit; the factor of 3 is from the coverage study."""
+        start = cohort.origin if cohort.entry is None else cohort.entry
+        if ((cohort.lower > start) & (cohort.upper < np.inf)).any():
+            return 1.0
+        return 1 + 3 * (len(self.nodes) + self.n_coef) / cohort.n_obs
+
     def profile(
         self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
     ) -> Callable[[float], float]:

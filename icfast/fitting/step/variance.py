@@ -25,8 +25,10 @@ NEAR_HESSIAN = (0.5, 1.25)
 def inverse_hessian(projection: Projection) -> Floats:
     """Of the profile log-likelihood; `Stalled` if that is flat in some direction."""
     point, inverse = projection.point, invert(projection.information())
-    whole = np.maximum(point.of_coef.information.diagonal(), 1.0)
-    if inverse is None or (inverse.diagonal() * whole * COLLINEAR > 1).any():
+    # A sound fit knows a standardised coefficient far better than one that is running away.
+    whole = point.of_coef.information.diagonal()
+    least = np.where(whole < 1e-8, np.inf, COLLINEAR * np.maximum(whole, 1.0))
+    if inverse is None or (inverse.diagonal() * least > 1).any():
         raise Stalled(point.params[point.likelihood.n_nodes :])
     return inverse
 

@@ -195,6 +195,14 @@ def test_profile_limits_are_where_the_likelihood_ratio_is_critical(model):
         assert_allclose(2 * (result.loglik - held.loglik), stats.chi2.isf(0.05, 1), atol=1e-5)
 
 
+def test_profile_limits_allow_for_overfitting_on_current_status_data():
+    lower, upper, X = expected.dataset("mice")
+    result = fit(lower, upper, X)
+    held = fit(lower, upper, offset=result.profile_interval("x0")[1] * X[:, 0])
+    factor = 1 + 3 * len(result.spec.intervals) / 144
+    assert_allclose(2 * (result.loglik - held.loglik), 3.841459 * factor, atol=1e-5)
+
+
 def test_one_visit_is_a_binary_regression():
     x = np.linspace(-2, 2, 60)
     event = np.random.default_rng(0).random(60) < stats.logistic.cdf(x)
