@@ -56,10 +56,7 @@ class Analyses:
         fit = cast("Fit", self)
         if kind in ("score", "dfbeta"):
             return (residuals.score if kind == "score" else residuals.dfbeta)(fit)
-        shares = residuals.Shares.of(fit)
-        if kind == "quantile":
-            return residuals.quantile(shares, np.random.default_rng(rng))
-        return (residuals.martingale if kind == "martingale" else residuals.deviance)(shares)
+        return residuals.from_shares(fit, kind, np.random.default_rng(rng))
 
     def impute(self, draws: int, rng: Any = None) -> Floats:
         """Draw each row's event time inside its interval and window, for multiple imputation.

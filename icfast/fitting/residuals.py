@@ -7,15 +7,18 @@ Biometrics 56, 2000), extended here to a window.
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
 
 if TYPE_CHECKING:
     from icfast.fitting.results import Fit
 
+BLOCK = 16_000  # rows, whose temporaries stay in cache
 NEGLIGIBLE = -40.0  # the logarithm of what rounding loses beside 1
 
 
@@ -51,6 +54,21 @@ class Shares(NamedTuple):
         return cls(*map(log_share, edges[:-1], edges[1:]))
 
 
+def from_shares(fit: Fit, kind: str, rng: np.random.Generator) -> Floats:
+    """The martingale, deviance or quantile residuals."""
+    shares, size = Shares.of(fit), len(fit.cohort)
+    uniform = rng.random(size if kind == "quantile" else 0)
+
+    @np.errstate(all="ignore")
+    def work(start: int, stop: int) -> Floats:
+        part = Shares(*(share[start:stop] for share in shares))
+        if kind == "quantile":
+            return _quantile(part, np.maximum(uniform[start:stop], 2.0**-54))
+        return _martingale(part) if kind == "martingale" else _deviance(part)
+
+    return np.concatenate(map_blocks(work, size, BLOCK, fit.n_threads))
+
+
 def score(fit: Fit) -> Floats:
     return _working_scores(fit) @ np.linalg.inv(fit.spec.jacobian(fit.estimate.theta))
 
@@ -65,24 +83,20 @@ def _working_scores(fit: Fit) -> Floats:
     return fit.spec.scores(fit.cohort, fit.estimate.theta, fit.n_threads)
 
 
-@np.errstate(all="ignore")
-def quantile(shares: Shares, rng: np.random.Generator) -> Floats:
+def _quantile(shares: Shares, uniform: Floats) -> Floats:
     from scipy.special import ndtri_exp
 
-    uniform = np.maximum(rng.random(len(shares.inside)), 2.0**-54)
-    below = np.logaddexp(shares.before, shares.inside + np.log(uniform))
-    above = np.logaddexp(shares.after, shares.inside + np.log1p(-uniform))
-    nearer_tail = -np.logaddexp(0.0, abs(below - above))
+    below = _log_add(shares.before, shares.inside + np.log(uniform))
+    above = _log_add(shares.after, shares.inside + np.log1p(-uniform))
+    nearer_tail = -_log_add(0.0, abs(below - above))
     return np.copysign(ndtri_exp(nearer_tail), below - above)
 
 
-@np.errstate(all="ignore")
-def martingale(shares: Shares) -> Floats:
+def _martingale(shares: Shares) -> Floats:
     return _LogHazards.of(shares).score(0.0)
 
 
-@np.errstate(all="ignore")
-def deviance(shares: Shares) -> Floats:
+def _deviance(shares: Shares) -> Floats:
     hazards = _LogHazards.of(shares)
     gain = hazards.greatest_loglik() - hazards.loglik(0.0)
     gain[hazards.before > np.log(np.finfo(float).max)] = np.inf
@@ -98,14 +112,14 @@ class _LogHazards(NamedTuple):
 
     @classmethod
     def of(cls, shares: Shares) -> _LogHazards:
-        later = np.logaddexp(shares.after, shares.beyond)
-        before = _log_hazard(shares.before, np.logaddexp(shares.inside, later))
+        later = _log_add(shares.after, shares.beyond)
+        before = _log_hazard(shares.before, _log_add(shares.inside, later))
         # An exact time is the limit of narrow intervals, which this one equals to the last bit.
         narrow = np.minimum(before, 0.0) + NEGLIGIBLE
         inside = np.where(shares.inside == -np.inf, narrow, _log_hazard(shares.inside, later))
         window = np.full(len(before), np.inf)
         if (shares.beyond > -np.inf).any():
-            window = _log_hazard(np.logaddexp.reduce(shares[:3]), shares.beyond)
+            window = _log_hazard(reduce(_log_add, shares[:3]), shares.beyond)
         return cls(before, inside, window)
 
     def loglik(self, log_multiplier: Floats | float) -> Floats:
@@ -113,17 +127,16 @@ class _LogHazards(NamedTuple):
         return _log_risk(inside) - _log_risk(window) - np.exp(before)
 
     def score(self, log_multiplier: Floats | float) -> Floats:
-        from scipy.special import exprel
-
         before, inside, window = (np.exp(part + log_multiplier) for part in self)
-        return 1 / exprel(inside) - 1 / exprel(window) - before
+        return _unspent(inside) - _unspent(window) - before
 
     def greatest_loglik(self) -> Floats:
         ratio = self.inside - self.before
-        best = np.log(np.logaddexp(0.0, ratio)) - self.inside
+        best = np.log(_log_add(0.0, ratio)) - self.inside
         best = np.where(ratio < NEGLIGIBLE, -self.before, best)
         truncated = np.flatnonzero(self.window < np.inf)
-        best[truncated] = self._take(truncated)._bisect(best[truncated])
+        if truncated.size:
+            best[truncated] = self._take(truncated)._bisect(best[truncated])
         open_ended = (self.before == -np.inf) | (self.inside == np.inf)
         return np.where(open_ended, 0.0, self.loglik(best))
 
@@ -140,10 +153,20 @@ class _LogHazards(NamedTuple):
         return high
 
 
+def _log_add(a: Floats | float, b: Floats) -> Floats:
+    """As `np.logaddexp`, which is not vectorised."""
+    return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-abs(a - b), 0.0)))
+
+
+def _unspent(hazard: Floats) -> Floats:
+    """1 - E[U | U <= hazard] for a unit exponential U."""
+    return np.where(hazard < 700, np.fmin(hazard / np.expm1(hazard), 1.0), 0.0)
+
+
 def _log_hazard(event: Floats, later: Floats) -> Floats:
     """log H over a piece of time, from the log-probabilities of it and of all that follows."""
     odds = event - later
-    return np.where(odds < NEGLIGIBLE, odds, np.log(np.logaddexp(0.0, odds)))
+    return np.where(odds < NEGLIGIBLE, odds, np.log(_log_add(0.0, odds)))
 
 
 def _log_risk(log_hazard: Floats) -> Floats:

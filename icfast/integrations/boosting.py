@@ -116,9 +116,10 @@ class BoostingLoss:
     def _log_sigma(self) -> float:
         return math.log(self.sigma)
 
-    def _read_bounds(self, lower: UserData, upper: UserData) -> list[Floats]:
+    def _read_bounds(self, lower: UserData, upper: UserData) -> tuple[Floats, Floats]:
         bounds = read_bounds(lower, upper, positive=MEMBERS[self.family].log_time)
-        return [np.ravel(bound) for bound in np.broadcast_arrays(*bounds)]
+        lower, upper = np.broadcast_arrays(*bounds)
+        return lower.ravel(), upper.ravel()
 
     def _xgboost_rows(self, matrix: Any) -> tuple[Floats, Floats, Floats | None]:
         lower, upper = (matrix.get_float_info(f"label_{end}_bound") for end in ("lower", "upper"))

@@ -36,7 +36,7 @@ def log_likelihood(likelihood: Likelihood, params: Any) -> Any:
     """
     parts = params if isinstance(params, list | tuple) else [params]
     vector = pt.concatenate([pt.atleast_1d(part).astype("float64") for part in parts])
-    return _ValueAndGradient(likelihood)(vector)[0]
+    return _ValueAndGradient(likelihood).make_node(vector).outputs[0]
 
 
 class _ValueAndGradient(Op):
@@ -45,8 +45,8 @@ class _ValueAndGradient(Op):
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
 
-    def make_node(self, params: Any) -> Apply:
-        return Apply(self, [params], [pt.dscalar(), pt.dvector()])
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dscalar(), pt.dvector()])
 
     def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
         value, gradient = self.likelihood.value_and_gradient(inputs[0])
@@ -66,8 +66,8 @@ class _Hessian(Op):
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
 
-    def make_node(self, params: Any) -> Apply:
-        return Apply(self, [params], [pt.dmatrix()])
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, inputs, [pt.dmatrix()])
 
     def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
         output_storage[0][0] = self.likelihood.hessian(inputs[0])

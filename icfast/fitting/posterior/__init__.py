@@ -1,7 +1,7 @@
 """Draws from a parametric model's exact posterior.
 
 `priors` and `target` define the density, and `straighten` makes it more nearly normal.
-`rejection` samples it with proposals from `mixture`, and what that cannot do reliably goes to `nuts`.
+`rejection` samples it with proposals from `mixture`, and what that cannot do goes to `nuts`.
 """
 
 from icfast.fitting.posterior.results import Posterior

@@ -89,7 +89,7 @@ def _first_mixture(density: Straightened) -> Mixture:
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     body, guards = [], []
     for mode, mass in zip(modes, masses, strict=True):
-        factor = np.linalg.cholesky(mode.cov)
+        factor = np.linalg.cholesky(mode.cov).astype(float)
         share = 0.94 * mass / masses.sum() + 0.01 / len(modes)
         body.append(Component(share, mode.point, factor, 40.0 + 10 * density.size))
         guards.append(Component(0.04 / len(modes), mode.point, 1.2 * factor, 1.0))
@@ -100,10 +100,10 @@ def _first_mixture(density: Straightened) -> Mixture:
 def _pool(trials: deque[Trial]) -> tuple[Floats, Floats, Floats]:
     """The recent points, the log of the posterior mass that each stands for, and its log-weight
     under the latest mixture. So a tail that was seen once is not forgotten."""
-    points, log_density, log_counts = (
-        np.concatenate([trial[k][trial.log_density > -np.inf] for trial in trials])
-        for k in (2, 3, 4)
-    )
+    _, _, *columns = zip(*trials, strict=True)
+    points, log_density, log_counts = map(np.concatenate, columns)
+    possible = log_density > -np.inf
+    points, log_density, log_counts = points[possible], log_density[possible], log_counts[possible]
     proposed = np.array([trial.mixture.log_density(points) for trial in trials])
     log_sizes = np.log([[trial.n_proposals] for trial in trials])
     log_masses = log_density + log_counts - log_sum_exp(proposed + log_sizes)

@@ -45,7 +45,8 @@ class Straightened:
     @np.errstate(all="ignore")
     def value_and_gradient(self, z: Floats) -> tuple[float, Floats]:
         expansion = self.target.expansion(self.points(z), 1)
-        return expansion.value + z @ self._tilt, expansion.gradient @ self._jacobian(z) + self._tilt
+        value = expansion.value + float(z @ self._tilt)
+        return value, expansion.gradient @ self._jacobian(z) + self._tilt
 
     def _move(self, z: Floats) -> Floats:
         return self._sign * (z[..., self._driver] - self._centre[self._driver])
@@ -59,7 +60,7 @@ class Straightened:
         return jacobian
 
     def _inverse_jacobian(self, z: Floats) -> Floats:
-        return np.linalg.inv(self._jacobian(z))
+        return np.linalg.inv(self._jacobian(z)).astype(float)
 
     def _straighten(self, mode: Mode) -> Mode:
         z, centre = mode.point.copy(), self._centre[self._driven]
