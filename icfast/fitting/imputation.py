@@ -13,10 +13,14 @@ from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting import posterior
 from icfast.fitting.newton import ConvergenceError
+from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.step.model import StepModel
 
 if TYPE_CHECKING:
     from icfast.fitting.results import Fit
+
+PROBES = 32
+QUADRATIC_ERROR = 0.2  # in the log-likelihood, at the worst of the probes
 
 
 def impute(fit: Fit, draws: int, rng: np.random.Generator) -> Floats:
@@ -31,15 +35,24 @@ def impute(fit: Fit, draws: int, rng: np.random.Generator) -> Floats:
 
 
 def _from_parameters(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floats]:
-    thetas = rng.multivariate_normal(fit.estimate.theta, fit.working_cov, draws, method="eigh")
-    if fit.robust_cov is None:
+    normal = rng.standard_normal((max(draws, PROBES), len(fit.param_names)))
+    values, vectors = np.linalg.eigh(fit.working_cov)  # singular, with few clusters
+    thetas = fit.estimate.theta + (normal * np.sqrt(np.maximum(values, 0.0))) @ vectors.T
+    if fit.robust_cov is None and not _is_quadratic(fit, thetas[:PROBES], normal[:PROBES]):
         # The normal draws stand in rather than NUTS, so results do not depend on what is installed.
         with suppress(ConvergenceError):
             thetas = posterior.sample(fit, draws, None, rng, with_nuts=False).theta
     lower, upper = fit.cohort.observed_bounds()
-    for theta in thetas:
+    for theta in thetas[:draws]:
         by_row = fit.spec.distribution(theta, fit.cohort)
         yield by_row.sample(None, lower, upper, rng, n_threads=fit.n_threads)
+
+
+def _is_quadratic(fit: Fit, thetas: Floats, normal: Floats) -> bool:
+    """Whether the cohort is so informative that the posterior is the normal approximation."""
+    assert isinstance(fit.spec, ParametricModel)
+    falls = fit.loglik - fit.spec.likelihood(fit.cohort, fit.n_threads).values(thetas)
+    return bool(abs(falls - (normal**2).sum(axis=1) / 2).max() < QUADRATIC_ERROR)
 
 
 def _from_steps(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floats]:

@@ -69,6 +69,10 @@ class Model(ABC):
         """The public parameters' derivatives by theta."""
         return complex_step(self.to_public, theta)
 
+    def inverse_hessian(self, cohort: Cohort, estimate: Estimate, n_threads: int | None) -> Floats:
+        """What turns a change in the summed scores into the change in theta."""
+        return estimate.cov
+
     def floor(self, j: int) -> float:
         """The least value of the j-th public parameter."""
         return -np.inf

@@ -74,7 +74,8 @@ def score(fit: Fit) -> Floats:
 
 
 def dfbeta(fit: Fit) -> Floats:
-    change = _working_scores(fit) @ (fit.estimate.cov @ fit.spec.jacobian(fit.estimate.theta).T)
+    inverse = fit.spec.inverse_hessian(fit.cohort, fit.estimate, fit.n_threads)
+    change = _working_scores(fit) @ (inverse @ fit.spec.jacobian(fit.estimate.theta).T)
     weights = fit.cohort.sampling_weights
     return change if weights is None else change * weights[:, None]
 

@@ -113,11 +113,15 @@ def test_a_row_with_counts_has_the_residual_of_each_subject():
 
 
 @pytest.mark.parametrize("family", ["weibull", "semiparametric"])
-def test_dfbetas_square_to_the_robust_covariance(family):
-    weights = np.random.default_rng(0).uniform(1, 9, 200)
-    fit = icfast.fit(*visit_cohort(200, 2), sampling_weights=weights, family=family)
-    dfbeta = fit.residuals("dfbeta")
-    np.testing.assert_allclose(dfbeta.T @ dfbeta, fit.cov, rtol=1e-5)
+def test_dfbeta_is_the_derivative_by_a_rows_log_weight(family):
+    data, weights = visit_cohort(200, 2), np.random.default_rng(0).uniform(1, 9, 200)
+
+    def fit(nudges):
+        nudged = weights * np.exp(np.r_[nudges, np.zeros(197)])
+        return icfast.fit(*data, sampling_weights=nudged, family=family)
+
+    numeric = jacobian(lambda nudges: fit(nudges).params, np.zeros(3), 1e-3)
+    np.testing.assert_allclose(fit(np.zeros(3)).residuals("dfbeta")[:3], numeric.T, rtol=1e-3)
 
 
 def test_imputed_times_stay_in_their_windows_and_follow_the_model():
@@ -132,7 +136,7 @@ def test_imputed_times_stay_in_their_windows_and_follow_the_model():
 
 @pytest.mark.parametrize("options", [{}, {"cluster": np.arange(600)}])
 def test_rubins_rules_recover_the_standard_error(options):
-    """Without parameter uncertainty the pooled error would be a fifth too small here."""
+    """Without parameter uncertainty the pooled variance would be about a third of this."""
     t = np.random.default_rng(0).exponential(size=600)
     lower, upper = np.minimum(t, 0.2), np.where(t < 0.2, t, np.inf)
     fit = icfast.fit(lower, upper, family="exponential", **options)

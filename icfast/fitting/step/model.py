@@ -96,6 +96,12 @@ class StepModel(Model):
         """Each fitted row's log-probability, derivatives and efficient scores."""
         return RowTerms(self.point(cohort, theta, n_threads), len(cohort))
 
+    def inverse_hessian(self, cohort: Cohort, estimate: Estimate, n_threads: int | None) -> Floats:
+        if not self.n_coef:
+            return estimate.cov
+        point = self.point(cohort, estimate.theta, n_threads)
+        return inverse_hessian(Projection(point)) / point.likelihood.unit
+
     def scores(self, cohort: Cohort, theta: Floats, n_threads: int | None) -> Floats:
         if not self.n_coef:
             return np.empty((len(cohort), 0))
