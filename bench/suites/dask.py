@@ -14,7 +14,7 @@ from bench.cohorts import cohort
 
 N_ROWS, N_COLUMNS = 30_000_000, 10  # 2.9 GB
 PARTITION_ROWS = 500_000
-N_WORKERS, WORKER_MEMORY = 2, "700MB"
+N_WORKERS, WORKER_MEMORY = 2, "800MB"
 
 
 @contextmanager

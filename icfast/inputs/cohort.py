@@ -85,8 +85,9 @@ class Cohort:
 
     def kinds(self) -> Indices:
         """Each row's position in `KINDS`. A row open at both ends counts as right-censored."""
-        marks = [self.lower == self.upper, self.upper == np.inf, self.lower == self.origin]
-        return np.select(marks, [0, 3, 1], 2)
+        is_open, starts_open = self.upper == np.inf, self.lower == self.origin
+        kinds = np.maximum(is_open * np.int8(3), np.int8(2) - starts_open)  # quicker than select
+        return (kinds * (self.lower != self.upper)).astype(np.intp)
 
     def kind_counts(self) -> dict[str, float]:
         """The number of subjects of each kind."""

@@ -27,7 +27,7 @@ from icfast.inputs.strata import combine, compact_codes, find_labels, read_label
 from icfast.inputs.tables import look_up, named_columns, read_data
 from icfast.inputs.vectors import check_finite, check_weights, read_window
 
-_MISSING_REMEDY = 'Fill them in, or pass missing="drop" to leave such rows out.'
+MISSING_REMEDY = 'Fill them in, or pass missing="drop" to leave such rows out.'
 _WEIGHTS = ("counts", "sampling_weights")
 _REQUIRED = (*_WEIGHTS, "offset")  # vectors in which a value may not be missing
 
@@ -93,7 +93,7 @@ def read_cohort(
         and missing == "raise"
     ):  # plain arrays have nothing to look up, align or drop
         cohort = _read_times(lower, upper, positive, None, n_threads, False)
-        sample = Sample(len(cohort.lower), None, None, n_threads, max_columns, _MISSING_REMEDY)
+        sample = Sample(len(cohort.lower), None, None, n_threads, max_columns, MISSING_REMEDY)
         X = np.empty((sample.size, 0)) if X is None else X
         check_length("X", len(X), "lower", sample.size)
         design, cohort.X = learn_design(Covariates("X", X), sample)
@@ -147,7 +147,7 @@ def read_cohort(
         cohort = _drop_missing(cohort, parts, labels, may_be_empty=encoding is not None)
     if cohort.kept is not None:
         index = cohort.kept if index is None else index[cohort.kept]
-    sample = Sample(len(cohort), index, None, n_threads, max_columns, _MISSING_REMEDY)
+    sample = Sample(len(cohort), index, None, n_threads, max_columns, MISSING_REMEDY)
     _check_vectors(cohort, sample, may_be_empty=encoding is not None)
     merged = {name: combine(group, sample) for name, group in labels.items()}
 

@@ -247,3 +247,26 @@ def test_scan_says_how_to_pass_a_dask_frame():
         icfast.scan(null, frame)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         icfast.scan(null, frame.to_dask_array())
+
+
+def test_rows_that_a_sample_misses(small_sample):
+    row = FRAME.index
+    frame = FRAME.assign(rare=1e9 * ((row > 1010) & (row < 1030)), n=1 * (row % 50 == 7))
+    assert_same("rare", frame)
+    assert_same("age", frame, sampling_weights="n", family="exponential")
+    with pytest.raises(ValueError, match="Every row has a missing value"):
+        icfast.fit("lower", "upper", "x", data=partitioned(FRAME.assign(x=np.nan)), missing="drop")
+
+
+def test_partitions_that_disagree_on_types(tmp_path):
+    """Each file has its own categories, and its own row labels from 0."""
+    frame = FRAME.assign(site=FRAME["site"].mask(FRAME.index == 1400))
+    for number, start in enumerate(range(0, 1500, 500)):
+        part = frame[start : start + 500].astype({"arm": "category"})
+        part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    data = dd.read_parquet(tmp_path)
+    split, whole = (
+        icfast.fit("lower", "upper", "arm + C(site)", data=d, missing="drop", cluster="family")
+        for d in (data, data.compute())
+    )
+    pd.testing.assert_frame_equal(split.summary(), whole.summary(), rtol=1e-7)

@@ -26,7 +26,8 @@ from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster
 from icfast.fitting.solver import Evaluator, Stalled
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.integrations.dask.partitions import Part, Partitions, in_partition
-from icfast.integrations.dask.survey import Request, Survey, learn, survey_partition
+from icfast.integrations.dask.request import Request
+from icfast.integrations.dask.survey import Survey, learn, survey_partition
 
 SAMPLE_ROWS = 200_000  # brought to the caller's process, for a warm start and for diagnosis
 SAMPLE_CELLS = 10_000_000

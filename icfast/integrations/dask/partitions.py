@@ -22,7 +22,7 @@ from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding
 from icfast.inputs.strata import find_labels
 from icfast.inputs.tables import read_data
-from icfast.integrations.dask.survey import Request
+from icfast.integrations.dask.request import Request
 
 FAN_IN = 16  # results merged by one task
 

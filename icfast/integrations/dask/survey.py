@@ -6,163 +6,105 @@ layer reads these as it reads any frame, so columns are named and coded as they 
 
 from __future__ import annotations
 
-import ast
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from icfast._typing import Indices, Mask, UserData
+from icfast._typing import Indices, Mask
 from icfast.inputs.categories import Categories, is_missing
 from icfast.inputs.cohort import Cohort
-from icfast.inputs.covariates import Covariates, column_keys, column_names, find_covariates
+from icfast.inputs.covariates import Covariates, column_keys
 from icfast.inputs.encoding import Encoding
-from icfast.inputs.expressions import Expression, read_expression
+from icfast.inputs.expressions import Expression
 from icfast.inputs.factors import evaluate_factors
-from icfast.inputs.formulas import Factor, Terms
-from icfast.inputs.reading import read_cohort
+from icfast.inputs.formulas import Factor
+from icfast.inputs.reading import MISSING_REMEDY
 from icfast.inputs.rows import Sample, filled_vector
 from icfast.inputs.strata import combine, find_labels, read_labels
-from icfast.inputs.tables import Table, look_up, read_data
+from icfast.inputs.tables import look_up, read_data
+from icfast.integrations.dask.request import Request
 
 MAX_LEVELS = 6000  # more than any model has parameters for
 WEIGHTS = ("counts", "sampling_weights")
-STANDARDISERS = ("center", "scale", "standardize")
+Moments = tuple[int, float, float]  # a count, a mean, and the sum of squares about it
 
 
 class Survey(NamedTuple):
     sample: pd.DataFrame
     n_rows: int
-    moments: dict[str, tuple[int, float, float]]  # by factor: count, mean, sum of squares about it
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `fit` that say which columns hold what."""
-
-    arguments: dict[str, UserData]
-    terms: dict[str, Terms]  # of X and ancillary
-    columns: list[str]
-    positive: bool | None
-    missing: str
-
-    @classmethod
-    def of(
-        cls, arguments: dict[str, UserData], meta: pd.DataFrame, positive: bool | None, missing: str
-    ) -> Request:
-        arguments = {name: value for name, value in arguments.items() if value is not None}
-        named: dict[str, list[str]] = {}
-        for name, value in arguments.items():
-            named[name] = list(value) if isinstance(value, list | tuple | pd.Index) else [value]
-            if np.isscalar(value) and not isinstance(value, str):
-                named[name] = []
-            elif not all(isinstance(item, str) for item in named[name]):
-                raise ValueError(
-                    f"With a Dask frame, {name} must name its columns. Add the values to the "
-                    "frame with .assign, and pass their name."
-                )
-        table = Table(meta, meta.columns.tolist(), "data")
-        formulas = [name for name in ("X", "ancillary") if named.pop(name, None)]
-        columns = [column for names in named.values() for column in names]
-        terms = {
-            name: find_covariates(arguments[name], name, table, columns).terms for name in formulas
-        }
-        for name, own in (named | {name: column_names(own) for name, own in terms.items()}).items():
-            columns += [column for column in own if table.column(column, name) is not None]
-        request = cls(arguments, terms, list(dict.fromkeys(columns)), positive, missing)
-        request.standardised()
-        return request
-
-    def read(self, frame: pd.DataFrame, **options: Any) -> tuple[Cohort, Encoding]:
-        arguments = self.arguments | options
-        return read_cohort(data=frame, positive=self.positive, missing=self.missing, **arguments)
-
-    def standardised(self) -> dict[Factor, Expression]:
-        """The factors such as ``scale(x)``, with their x; other learning transforms are refused."""
-        factors = (f for terms in self.terms.values() for term in terms for f in term if f.is_code)
-        return {factor: inner for factor in factors if (inner := _standardised(factor.text))}
-
-
-def _standardised(code: str) -> Expression | None:
-    expression = read_expression(code)
-    learners = [
-        call for call, keys in expression.states if not _is_spelt_out(ast.parse(call), keys)
-    ]
-    match ast.parse(expression.source, mode="eval").body:
-        case _ if not learners:
-            return None
-        case ast.Call(ast.Name(name), [inner], []) if name in STANDARDISERS and len(learners) == 1:
-            return replace(expression, source=ast.unparse(inner))
-    raise ValueError(
-        f"The term {code!r} learns from all rows at once, which a Dask frame does not allow. Plain "
-        "center(x), scale(x) and standardize(x) work, as do poly(x, 2, raw=True) and splines "
-        "that are given knots=, lower_bound= and upper_bound=. Or compute it as a column."
-    )
-
-
-def _is_spelt_out(module: Any, keys: tuple[str, ...]) -> bool:
-    """Whether a spline's call states all that it would otherwise learn."""
-    keywords = module.body[0].value.keywords
-    stated = {keyword.arg for keyword in keywords if ast.unparse(keyword.value) != "None"}
-    return "knots" in keys and set(keys) <= stated and "constraints" not in stated
+    moments: dict[str, Moments]  # by factor
 
 
 def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> Survey:
-    size, table, arguments = len(frame), read_data(frame), request.arguments
-    if not size:
+    n_rows, chosen = len(frame), []
+    if request.missing == "drop" and n_rows:
+        is_complete = _Columns(request, frame).complete()
+        if not is_complete.any():  # one row, so that the input layer can say that none is left
+            return Survey(frame[:1].copy(), n_rows, {})
+        frame = frame if is_complete.all() else frame[is_complete]
+    if not n_rows:
         return Survey(frame, 0, {})
-    parts = [Covariates(name, terms=terms, table=table) for name, terms in request.terms.items()]
-    for part in parts:
-        part.convert(part.fetch(), frame.index)
-    groups = {
-        name: read_labels(find_labels(arguments[name], name, table))
-        for name in ("strata", "cluster")
-        if name in arguments
-    }
-    vectors = {
-        name: filled_vector(look_up(arguments[name], name, table), name, size)
-        for name in (*WEIGHTS, "offset")
-        if name in arguments
-    }
-    complete = np.ones(size, bool)
-    everything: list[Any] = [vectors, *groups.values(), *(part.columns for part in parts)]
-    for column in (column for columns in everything for column in columns.values()):
-        complete &= ~is_missing(column)
-    weighed = complete.copy()
-    for name in vectors.keys() & set(WEIGHTS):
-        weighed &= vectors[name] > 0
+    own, sample = (
+        _Columns(request, frame),
+        Sample(len(frame), frame.index, None, 1, None, MISSING_REMEDY),
+    )
+    spaced = np.linspace(0, len(frame) - 1, min(len(frame), n_sampled)).round().astype(np.intp)
+    weighed = np.ones(len(frame), bool)
+    for name in own.vectors.keys() & set(WEIGHTS):
+        weighed &= own.vectors[name] > 0
+    values: dict[str, Any] = {name: combine(group, sample) for name, group in own.groups.items()}
+    if "cluster" in values:  # two are enough to show that there is more than one
+        chosen.append(_first_of_each(values.pop("cluster"), weighed)[:2])
+    for part in own.parts:
+        factors = evaluate_factors(part, {}, sample)
+        values |= {part.describe(text): value for text, value in factors.items()}
+    for name, value in values.items():
+        if isinstance(value, Categories):
+            chosen.append(_show_levels(name, value, weighed))
+        elif not isinstance(value, dict) and (value[spaced] == value[0]).all():
+            chosen.append(np.argmax(value != value[0], keepdims=True))  # it may vary rarely
+    rows = np.unique(np.concatenate([spaced, *chosen, weighed.argmax(keepdims=True)]))
+    return Survey(frame.iloc[rows], n_rows, own.moments(request.standardised()))
 
-    rows, spaced = np.flatnonzero(complete), np.linspace(0, size - 1, min(size, n_sampled))
-    chosen, moments = [spaced.round().astype(np.intp)], {}
-    if len(rows):
-        sample, keep = Sample(len(rows), frame.index[rows]), slice(None) if complete.all() else rows
-        values: dict[str, Any] = {
-            name: combine({key: column[keep] for key, column in group.items()}, sample)
-            for name, group in groups.items()
+
+class _Columns:
+    """A partition's columns, converted but not yet coded."""
+
+    def __init__(self, request: Request, frame: pd.DataFrame) -> None:
+        table, arguments, self.size = read_data(frame), request.arguments, len(frame)
+        self.parts = [Covariates(name, None, terms, table) for name, terms in request.terms.items()]
+        for part in self.parts:
+            part.convert(part.fetch(), frame.index)
+        self.covariates = {key: x for part in self.parts for key, x in part.columns.items()}
+        self.groups = {
+            name: read_labels(find_labels(arguments[name], name, table))
+            for name in arguments.keys() & {"strata", "cluster"}
         }
-        if "cluster" in values:  # two are enough to show that there is more than one
-            chosen.append(rows[_first_of_each(values.pop("cluster"), weighed[keep])[:2]])
-        for part in parts:
-            part.columns = {key: column[keep] for key, column in part.columns.items()}
-            factors = evaluate_factors(part, {}, sample)
-            values |= {part.describe(text): value for text, value in factors.items()}
-        for name, value in values.items():
-            chosen.append(rows[_witnesses(name, value, weighed[keep])])
-        columns = {key: column for part in parts for key, column in part.columns.items()}
-        for factor, inner in request.standardised().items():
-            x = np.asarray(inner.evaluate([columns[key] for key in column_keys(factor)], {}), float)
-            moments[factor.text] = len(x), x.mean(), len(x) * x.var()
-    return Survey(frame.iloc[np.unique(np.concatenate(chosen))], size, moments)
+        self.vectors = {
+            name: filled_vector(look_up(arguments[name], name, table), name, self.size)
+            for name in arguments.keys() & {*WEIGHTS, "offset"}
+        }
+
+    def complete(self) -> Mask:
+        missing = np.zeros(self.size, bool)
+        labels = [column for group in self.groups.values() for column in group.values()]
+        for column in (*self.covariates.values(), *self.vectors.values(), *labels):
+            missing |= is_missing(column)
+        return ~missing
+
+    def moments(self, standardised: dict[Factor, Expression]) -> dict[str, Moments]:
+        moments = {}
+        for factor, inner in standardised.items():
+            columns = [self.covariates[key] for key in column_keys(factor)]
+            x = np.asarray(inner.evaluate(columns, {}), float)
+            with np.errstate(all="ignore"):  # what is not finite is refused later, with its rows
+                moments[factor.text] = len(x), x.mean(), len(x) * x.var()
+        return moments
 
 
-def _witnesses(name: str, value: Any, weighed: Mask) -> Indices:
-    """Rows that show every level, or that a number varies, however rarely."""
-    if isinstance(value, dict):
-        return np.empty(0, np.intp)
-    if not isinstance(value, Categories):
-        return np.array([weighed.argmax(), (value != value[weighed.argmax()]).argmax()])
-    rows = _first_of_each(value, weighed)
+def _show_levels(name: str, column: Categories, weighed: Mask) -> Indices:
+    rows = _first_of_each(column, weighed)
     if len(rows) > MAX_LEVELS:
         raise ValueError(
             f"{name} has {len(rows):,} levels or more, too many to fit. If it is an ID, leave it "
@@ -189,11 +131,13 @@ def learn(
     is_partial = len(frame) < sum(survey.n_rows for survey in surveys)
     counts = request.arguments.get("counts", 1 if is_partial else None)
     try:
-        _, encoding = request.read(frame, counts=counts, n_threads=n_threads)
+        cohort, encoding = request.read(frame, counts=counts, n_threads=n_threads)
     except ValueError as error:
         note = f" (Found in a sample of {len(frame):,} rows of the Dask frame.)" * is_partial
         raise ValueError(f"{error}{note}") from None
-    for factor in request.standardised():
+    if not (standardised := request.standardised()):
+        return cohort, encoding
+    for factor in standardised:
         own = [survey.moments[factor.text] for survey in surveys if survey.moments]
         count, means, squares = np.array(own).T
         mean = np.average(means, weights=count)

@@ -1,0 +1,92 @@
+"""What a fit asks of a Dask frame: its columns, and only such terms as can be learnt in parts."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from icfast._typing import UserData
+from icfast.inputs.cohort import Cohort
+from icfast.inputs.covariates import column_names, find_covariates
+from icfast.inputs.encoding import Encoding
+from icfast.inputs.expressions import Expression, read_expression
+from icfast.inputs.formulas import Factor, Terms
+from icfast.inputs.reading import read_cohort
+from icfast.inputs.tables import Table
+
+STANDARDISERS = ("center", "scale", "standardize")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `fit` that say which columns hold what."""
+
+    arguments: dict[str, UserData]
+    terms: dict[str, Terms]  # of X and ancillary
+    columns: list[str]
+    positive: bool | None
+    missing: str
+
+    @classmethod
+    def of(
+        cls, arguments: dict[str, UserData], meta: pd.DataFrame, positive: bool | None, missing: str
+    ) -> Request:
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        named: dict[str, list[str]] = {}
+        for name, value in arguments.items():
+            named[name] = list(value) if isinstance(value, list | tuple | pd.Index) else [value]
+            if np.isscalar(value) and not isinstance(value, str):
+                named[name] = []
+            elif not all(isinstance(item, str) for item in named[name]):
+                raise ValueError(
+                    f"With a Dask frame, {name} must name its columns. Add the values to the "
+                    "frame with .assign, and pass their name."
+                )
+        table = Table(meta, meta.columns.tolist(), "data")
+        formulas = [name for name in ("X", "ancillary") if named.pop(name, None)]
+        columns = [column for names in named.values() for column in names]
+        terms = {
+            name: find_covariates(arguments[name], name, table, columns).terms for name in formulas
+        }
+        for name, own in (named | {name: column_names(own) for name, own in terms.items()}).items():
+            columns += [column for column in own if table.column(column, name) is not None]
+        request = cls(arguments, terms, list(dict.fromkeys(columns)), positive, missing)
+        request.standardised()
+        return request
+
+    def read(self, frame: pd.DataFrame, **options: Any) -> tuple[Cohort, Encoding]:
+        arguments = self.arguments | options
+        return read_cohort(data=frame, positive=self.positive, missing=self.missing, **arguments)
+
+    def standardised(self) -> dict[Factor, Expression]:
+        """The factors such as ``scale(x)``, with their x; other learning transforms are refused."""
+        factors = (f for terms in self.terms.values() for term in terms for f in term if f.is_code)
+        return {factor: inner for factor in factors if (inner := _standardised(factor.text))}
+
+
+def _standardised(code: str) -> Expression | None:
+    expression = read_expression(code)
+    learners = [
+        call for call, keys in expression.states if not _is_spelt_out(ast.parse(call), keys)
+    ]
+    match ast.parse(expression.source, mode="eval").body:
+        case _ if not learners:
+            return None
+        case ast.Call(ast.Name(name), [inner], []) if name in STANDARDISERS and len(learners) == 1:
+            return replace(expression, source=ast.unparse(inner))
+    raise ValueError(
+        f"The term {code!r} learns from all rows at once, which a Dask frame does not allow. Plain "
+        "center(x), scale(x) and standardize(x) work, as do poly(x, 2, raw=True) and splines "
+        "that are given knots=, lower_bound= and upper_bound=. Or compute it as a column."
+    )
+
+
+def _is_spelt_out(module: Any, keys: tuple[str, ...]) -> bool:
+    """Whether a spline's call states all that it would otherwise learn."""
+    keywords = module.body[0].value.keywords
+    stated = {keyword.arg for keyword in keywords if ast.unparse(keyword.value) != "None"}
+    return "knots" in keys and set(keys) <= stated and "constraints" not in stated
