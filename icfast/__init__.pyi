@@ -39,6 +39,9 @@ from .plots.curves import plot_curve as plot_curve
 from .plots.curves import plot_fit as plot_fit
 from .plots.residuals import plot_residuals as plot_residuals
 from .plots.retrodictive import plot_check as plot_check
+from .plots.scans import plot_manhattan as plot_manhattan
+from .plots.scans import plot_qq as plot_qq
+from .plots.scans import plot_volcano as plot_volcano
 from .simulation.cohorts import simulate as simulate
 from .simulation.schedule import Schedule as Schedule
 

@@ -1,0 +1,52 @@
+import io
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import icfast
+
+PLOTS = [icfast.plot_qq, icfast.plot_manhattan, icfast.plot_volcano]
+
+
+@pytest.fixture
+def table():
+    rng, m = np.random.default_rng(0), 200_000
+    p = rng.random(m)
+    table = pd.DataFrame({"feature": "a", "coef": rng.normal(size=m), "neg_log10_p": -np.log10(p)})
+    table = table.assign(q_value=1.0, hazard_ratio=1.0, position=np.arange(m))
+    table.loc[7, ["feature", "neg_log10_p", "q_value"]] = "$x^$", 400.0, 0.0
+    table.loc[8, ["coef", "neg_log10_p", "q_value"]] = np.nan
+    return table.assign(chromosome=np.repeat(["X", "10", "2", "1"], m // 4))
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+def test_hidden_points_are_left_out_but_never_a_hit(table, plot):
+    ax = plot(table, ax=Figure().subplots())
+    heights = np.concatenate([line.get_ydata() for line in ax.lines])
+    assert len(heights) < 20_000
+    assert heights.max() == 400
+    ax.figure.savefig(io.BytesIO())
+    with pytest.raises(ValueError, match="no p-value"):
+        plot(table.loc[[8]])
+
+
+def test_labels(table):
+    qq, manhattan, volcano = (plot(table, ax=Figure().subplots()) for plot in PLOTS)
+    assert float(qq.texts[0].get_text().split()[-1]) == pytest.approx(1, abs=0.015)
+    assert [label.get_text() for label in manhattan.get_xticklabels()] == ["1", "2", "10", "X"]
+    assert manhattan.texts[0].xy[0] > manhattan.get_xticks()[2]
+    assert volcano.get_xlabel() == "Log hazard ratio"
+
+
+def test_the_expression_example_finds_its_genes(monkeypatch):
+    monkeypatch.setattr(plt, "show", plt.close)
+    study = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "expression_scan.py"))
+    hits, effects = study["hits"].set_index("feature"), pd.Series(study["EFFECTS"])
+    assert set(hits.index[:5]) == set(effects.index)
+    assert len(hits) <= 6
+    assert (np.sign(hits.coef[effects.index]) == np.sign(effects)).all()
