@@ -34,4 +34,4 @@ print(hits[["feature", "hazard_ratio", "se", "p_value", "q_value"]].to_string(in
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
 icfast.plot_qq(table, ax=left)
 icfast.plot_volcano(table, ax=right)
-plt.show()
+figure.savefig("expression_scan.png", dpi=150)

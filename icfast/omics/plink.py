@@ -13,6 +13,8 @@ from icfast.omics.blocks import Block, Packed
 from icfast.omics.sources import VIEWED_FEATURES, Source
 
 MAGIC = b"\x6c\x1b\x01"  # the last byte says that each variant's samples are adjacent
+FAM_COLUMNS = {1: str}
+BIM_COLUMNS = {0: str, 1: str, 3: np.int64, 4: str, 5: str}
 
 
 class PlinkSource(Source):
@@ -31,7 +33,7 @@ class PlinkSource(Source):
                     f"features: {self.path.name} is not a variant-major PLINK .bed file. "
                     "Write one with `plink --make-bed`."
                 )
-        samples, variants = self._read(".fam"), self._read(".bim")
+        samples, variants = self._read(".fam", FAM_COLUMNS), self._read(".bim", BIM_COLUMNS)
         self.shape = len(samples), len(variants)
         self.n_bytes = -(-len(samples) // 4)
         size, expected = self.path.stat().st_size, len(MAGIC) + self.n_bytes * len(variants)
@@ -54,20 +56,15 @@ class PlinkSource(Source):
         packed = np.memmap(self.path, np.uint8, "r", offset, shape)
         return Packed(np.asarray(packed).T, self.shape[0])
 
-    def _read(self, suffix: str) -> Any:
+    def _read(self, suffix: str, columns: Any) -> Any:
         import pandas as pd
 
         path = self.path.with_suffix(suffix)
-        kinds: Any = dict.fromkeys(range(6), str) | ({3: np.int64} if suffix == ".bim" else {})
+        verbatim: Any = {"header": None, "na_filter": False, "quoting": csv.QUOTE_NONE}
         try:
-            table = pd.read_csv(
-                path, sep=r"\s+", header=None, dtype=kinds, na_filter=False, quoting=csv.QUOTE_NONE
-            )
+            return pd.read_csv(path, sep=r"\s+", usecols=list(columns), dtype=columns, **verbatim)
         except ValueError as error:
-            raise ValueError(f"features: {path.name} could not be read: {error}") from error
-        if table.shape[1] != 6:
             raise ValueError(
-                f"features: {path.name} has {table.shape[1]} columns, where PLINK writes 6. "
+                f"features: {path.name} is not as PLINK writes it ({error}). "
                 "Write the files again with `plink --make-bed`."
-            )
-        return table
+            ) from error

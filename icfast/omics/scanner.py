@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from icfast._blas import single_threaded_blas
 from icfast._kernels.threads import map_blocks, thread_count
 from icfast._progress import progress
 from icfast._typing import Floats, Indices, UserData
@@ -107,6 +108,7 @@ class Scanner:
     parts and `choose_refits` picks the hits; `table` finishes.
     """
 
+    @single_threaded_blas()  # its threads would spin on for the first blocks
     def __init__(
         self,
         null_fit: Fit,
@@ -144,6 +146,7 @@ class Scanner:
             is_chosen &= results["q_value"] <= HIT_Q_VALUE
         return np.flatnonzero(is_chosen)
 
+    @single_threaded_blas()
     def refit(
         self,
         source: Source,

@@ -138,7 +138,7 @@ def plot_volcano(table: pd.DataFrame, *, n_labels: int = 5, ax: Axes | None = No
     _dots(ax, x, y, ~is_hit, "0.6")
     if is_hit.any():
         _dots(ax, x, y, is_hit, "C3", label=f"q \N{LESS-THAN OR EQUAL TO} {HIT_Q_VALUE}")
-        ax.legend(loc="lower right", frameon=False)
+        ax.legend(loc="lower right")
     ratios = [f"Log {name.replace('_', ' ')}" for name in RATIO_NAMES.values() if name in table]
     ax.set_xlabel(ratios[0] if ratios else "Time shift")
     _name(ax, table, x, y, is_hit, n_labels)

@@ -30,3 +30,9 @@ def test_only_the_interval_likelihood_keeps_its_coverage(run):
     assert results.loc["interval", "bias"].abs().max() < 0.01
     assert results.loc["midpoint", "coverage"].min() < 0.8
     assert results.loc["first positive", "coverage"].max() < 0.5
+
+
+def test_the_expression_scan_finds_the_genes_that_act(run):
+    study = run("expression_scan")
+    hits = study["hits"].set_index("feature")["coef"].to_dict()
+    assert hits == pytest.approx(study["EFFECTS"], abs=0.2)

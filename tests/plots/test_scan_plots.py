@@ -1,8 +1,5 @@
 import io
-import runpy
-from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,12 +38,3 @@ def test_labels(table):
     assert [label.get_text() for label in manhattan.get_xticklabels()] == ["1", "2", "10", "X"]
     assert manhattan.texts[0].xy[0] > manhattan.get_xticks()[2]
     assert volcano.get_xlabel() == "Log hazard ratio"
-
-
-def test_the_expression_example_finds_its_genes(monkeypatch):
-    monkeypatch.setattr(plt, "show", plt.close)
-    study = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "expression_scan.py"))
-    hits, effects = study["hits"].set_index("feature"), pd.Series(study["EFFECTS"])
-    assert set(hits.index[:5]) == set(effects.index)
-    assert len(hits) <= 6
-    assert (np.sign(hits.coef[effects.index]) == np.sign(effects)).all()
