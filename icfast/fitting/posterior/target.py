@@ -18,7 +18,8 @@ from icfast.fitting.solver import Estimate
 
 # In units of a prior's scale. Curvature is taken over a wide step, so that a kink has a finite one.
 STENCIL = np.array([0.0, -1e-5, 1e-5, -0.5, 0.5])[:, None]
-NEGLIGIBLE_GAIN = 1e-4  # a mode only places proposals, so its search may stop early
+NEGLIGIBLE_GAIN = 1e-3  # a mode only places proposals, so its search may stop early
+CONFLICT = 3.0  # an estimate this many of a prior's scales from its median is at odds with it
 MOST_SINGLE_STARTS = 12
 
 
@@ -97,13 +98,11 @@ class Target:
         """The distinct local maxima that were found, heaviest first."""
         found: list[Mode] = []
         for start in self._starts():
-            ascent = maximize(self.expansion, start, max_iter=100, tolerance=1e-5)
-            cov = ascent.point.covariance() if ascent.point.is_finite() else None
-            if cov is None:
-                continue
-            gaps = [ascent.params - mode.point for mode in found]
-            if all(gap @ ascent.point.information @ gap > 1 for gap in gaps):
-                found.append(Mode(ascent.params, cov, ascent.value + np.linalg.slogdet(cov)[1] / 2))
+            point, peak = self._climb(start)
+            cov = peak.covariance() if peak.is_finite() else None
+            gaps = [point - mode.point for mode in found]
+            if cov is not None and all(gap @ peak.information @ gap > 1 for gap in gaps):
+                found.append(Mode(point, cov, peak.value + np.linalg.slogdet(cov)[1] / 2))
         return sorted(found, key=lambda mode: -mode.log_mass)
 
     def prior_factor(self, point: Floats) -> Floats:
@@ -112,19 +111,35 @@ class Target:
         by_point[self.bounded] = np.eye(self.size)[self.bounded]
         return np.linalg.inv(by_point) * self._scale
 
+    def _climb(self, point: Floats) -> tuple[Floats, Quadratic]:
+        """Newton's method until it gains little. At a prior's kink it would never converge."""
+        peak = self.expansion(point)
+        for _ in range(50):
+            ascent = maximize(self.expansion, point, peak, max_iter=2)
+            gain, point, peak = ascent.point.value - peak.value, ascent.params, ascent.point
+            if not gain > 10 * NEGLIGIBLE_GAIN:
+                break
+        return point, peak
+
     def _starts(self) -> Iterator[Floats]:
         """The maximum likelihood; then parameters moved to their priors' medians, since a prior
         that conflicts with the data can have a mode of its own."""
         theta, cov = self.estimate.theta.copy(), self.estimate.cov
         theta[self._roots] += 0.05 * (1 - theta[self._roots])  # off the boundary
         yield self._point(theta)
-        groups = [self._given] if self._given else []
-        if 1 < len(self._given) <= MOST_SINGLE_STARTS:
-            groups += [[j] for j in self._given]
+        public = self.model.to_public(theta)
+        at_odds = [
+            j
+            for j, prior in ((j, self.priors[j]) for j in self._given)
+            if not abs(prior.free(public[j]) - prior.median) < CONFLICT * prior.scale
+        ]
+        groups = [at_odds] if at_odds else []
+        if 1 < len(at_odds) <= MOST_SINGLE_STARTS:
+            groups += [[j] for j in at_odds]
         for moved in groups:
             medians = np.array([self.priors[j].constrain(self.priors[j].median)[0] for j in moved])
             jacobian = self.model.jacobian(theta)[moved]
-            gap = medians - self.model.to_public(theta)[moved]
+            gap = medians - public[moved]
             pull = np.linalg.lstsq(jacobian @ cov @ jacobian.T, gap)[0]
             for others in (theta + cov @ jacobian.T @ pull, theta):
                 with np.errstate(all="ignore"):
