@@ -52,7 +52,7 @@ def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     return totals @ totals.T
 
 
-def cluster_scores(likelihood: Likelihood, theta: Floats) -> Floats:
+def cluster_scores(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     """(parameters, clusters): the weighted total of the scores in each."""
     cohort = likelihood.cohort
     by_input = likelihood.terms(theta, 1)[1:]

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import stat
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -264,3 +265,24 @@ def test_fuzzed_bytes_never_change_the_fit(path):
             assert str(path) in str(error)
         else:
             np.testing.assert_array_equal(loaded.params, fit.params)
+
+
+SAVED = Path(__file__).parents[1] / "data" / "saved"
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_files_of_every_format_version_still_open(version):
+    """These files are never written again; `expected.json` has what they gave when they were."""
+    folder = SAVED / f"v{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    cosmesis = pd.read_csv(SAVED.parent / "cosmesis.csv")
+    for name, then in expected["fits"].items():
+        fit = icfast.load(folder / f"{name}.json")
+        survival = fit.predict_survival(expected["rows"], then["times"])
+        np.testing.assert_allclose(survival, then["survival"], rtol=1e-11, err_msg=name)
+        np.testing.assert_allclose(fit.params, then["params"], rtol=1e-11, err_msg=name)
+        np.testing.assert_allclose(fit.cov.diagonal(), then["variances"], rtol=1e-9, err_msg=name)
+        if fit.names == ["chemo"]:
+            assert len(fit.with_rows("lower", "upper", data=cosmesis).cohort) == 95
+    if version == VERSION:
+        assert {f"{family}-{model}" for family, model in EVERY_MODEL} <= set(expected["fits"])
