@@ -38,13 +38,11 @@ def covariances(projection: Projection, cohort: Cohort) -> tuple[Floats, Floats 
     likelihood, root = projection.likelihood, np.linalg.cholesky(inverse_hessian(projection))
     spread = _outer(projection.scores, None if cohort.weights is None else 1 / likelihood.weights)
     ratios, axes = np.linalg.eigh(root.T @ spread @ root)
-    ratios = np.clip(ratios, *NEAR_HESSIAN)
-    half = root @ axes / np.sqrt(ratios * likelihood.unit)
-    if not needs_sandwich(cohort):
-        return half @ half.T, None
+    robust, (least, most) = needs_sandwich(cohort), NEAR_HESSIAN
     # Only the Hessian is the right bread under a wrong model, so never claim more than it does.
-    bread = (half * np.maximum(ratios, 1.0)) @ half.T
-    return half @ half.T, bread @ score_variance(projection, cohort) @ bread
+    half = root @ axes / np.sqrt(np.clip(ratios, least, 1.0 if robust else most) * likelihood.unit)
+    cov = half @ half.T
+    return cov, cov @ score_variance(projection, cohort) @ cov if robust else None
 
 
 def score_variance(projection: Projection, cohort: Cohort) -> Floats:
