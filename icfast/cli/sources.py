@@ -123,7 +123,7 @@ class _Text(Source):
         if wanted and not any(matches):
             raise ValueError(
                 f"{path} has no header with {name_items(list(expected), 3)}: its first row has "
-                f"{name_items(self.names)}. Check the names, or pass --delimiter."
+                f"{name_items(self.names)}. Check the names and quotes, or pass --delimiter."
             )
 
     def _cells(self, positions: list[int]) -> Any:
