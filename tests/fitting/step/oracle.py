@@ -28,8 +28,9 @@ class Dense:
         times = np.sort(np.r_[known, (known[1:] + known[:-1]) / 2])
         self.times, self.model, self.X = times[times > entry.min()], model, X
         exact = (lower == upper)[:, None]
-        self.before = np.where(exact, self.times < lower[:, None], self.times <= lower[:, None])
-        self.by, self.entered = self.times <= upper[:, None], self.times <= entry[:, None]
+        before = np.where(exact, self.times < lower[:, None], self.times <= lower[:, None])
+        by, entered = self.times <= upper[:, None], self.times <= entry[:, None]
+        self.passed = np.sum([before, by, entered], axis=2)
         self.open = upper == np.inf
 
     def jumps_of(self, fit):
@@ -38,8 +39,8 @@ class Dense:
         return np.diff(np.minimum(total, 1e100), prepend=0.0)
 
     def log_probs(self, jumps, coef):
-        risk = np.exp(self.X @ coef)
-        before, by, entered = (risk * (m @ jumps) for m in (self.before, self.by, self.entered))
+        risk, total = np.exp((self.X * coef).sum(axis=1)), np.append(0, np.cumsum(jumps))
+        before, by, entered = (risk * total[passed] for passed in self.passed)
         if self.model == "po":
             before, by, entered = (np.log(1 + odds) for odds in (before, by, entered))
         by = np.where((by - before).real > 700, 700 + before, by)
