@@ -160,7 +160,9 @@ def main():
     parser.add_argument("--replicates", type=int, default=500, help="data sets for power")
     parser.add_argument("--family", default="weibull")
     args = parser.parse_args()
-    print("| scenario | subjects | events | null tests | error / nominal at 1e-3 | at 1e-5 ", end="")
+    print(
+        "| scenario | subjects | events | null tests | error / nominal at 1e-3 | at 1e-5 ", end=""
+    )
     print("| power (likelihood ratio's) at 1e-3 | at 1e-5 |\n" + "|---" * 8 + "|")
     for name in args.scenarios or SCENARIOS:
         scenario, rng = everything[name], np.random.default_rng(list(everything).index(name))

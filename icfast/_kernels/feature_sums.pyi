@@ -1,16 +1,7 @@
 from typing import Any
 
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats
 
 def add_dense(
     values: Any, centre: Floats, basis: Floats, weights: Floats, sums: Floats, gaps: Floats
-) -> None: ...
-def add_sparse(
-    starts: Indices,
-    samples: Indices,
-    values: Floats,
-    basis: Floats,
-    weights: Floats,
-    sums: Floats,
-    gaps: Floats,
 ) -> None: ...

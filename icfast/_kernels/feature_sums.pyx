@@ -13,7 +13,7 @@ from libc.stdint cimport int8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from icfast._kernels.arrays cimport doubles, indices
+from icfast._kernels.arrays cimport doubles
 from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, prefetch, store
 from icfast._kernels.gram cimport LANES, ZEROS, across_lanes, lanes, padded
 from icfast._kernels.scratch cimport allocate
@@ -65,12 +65,17 @@ def add_dense(cnp.ndarray values, centre, basis, weights, sums, gaps):
     """`values` is (samples, features), of float64, float32 or int8, contiguous along one axis."""
     cdef void* block = NULL
     cdef Py_ssize_t n = values.shape[0], m = values.shape[1], size = cnp.PyArray_ITEMSIZE(values)
-    cdef Job job = new_job(n, m, basis, sums, gaps)
+    cdef Job job
     cdef bint by_feature = values.strides[0] == size
     cdef Py_ssize_t stride = values.strides[1 if by_feature else 0]
     cdef const void* data = cnp.PyArray_DATA(values)
     if values.dtype not in ("f8", "f4", "i1") or not (by_feature or values.strides[1] == size):
         raise TypeError("values must be float64, float32 or int8, and contiguous along one axis")
+    job.n_samples, job.n_features, job.width = n, m, basis.shape[1]
+    if job.width % 16:
+        raise TypeError("the basis must have a multiple of 16 columns")
+    job.stride, job.basis = job.width + N_WEIGHTS, doubles(basis, n * job.width)
+    job.sums, job.gaps = doubles(sums, m * job.stride), doubles(gaps, m * job.stride)
     job.centre, job.weight_stride = doubles(centre, m), weights.shape[1]
     job.weights = doubles(weights, N_WEIGHTS * padded(n))
     job.tile = allocate(DEPTH * PITCH + 4 * (m + 8), &block)
@@ -82,51 +87,6 @@ def add_dense(cnp.ndarray values, centre, basis, weights, sums, gaps):
         else:
             sweep(&job, <const int8_t*>data, stride, by_feature)
     free(block)
-
-
-def add_sparse(starts, samples, values, basis, weights, sums, gaps):
-    """Compressed columns, whose centre is 0. Here `weights` is (samples, N_WEIGHTS)."""
-    cdef Py_ssize_t j, k, m = len(starts) - 1
-    cdef Job job = new_job(len(basis), m, basis, sums, gaps)
-    cdef const Py_ssize_t* start = indices(starts, m + 1)
-    cdef const Py_ssize_t* sample = indices(samples, start[m])
-    cdef const double* value = doubles(values, start[m])
-    cdef const double* by_sample = doubles(weights, N_WEIGHTS * job.n_samples)
-    cdef const double* w
-    cdef double* total
-    cdef double x
-    with nogil:
-        for j in range(m):
-            for k in range(start[j], start[j + 1]):
-                if k + 16 < start[m]:
-                    w = job.basis + sample[k + 16] * job.width
-                    prefetch(w)
-                    prefetch(w + 8)
-                    prefetch(by_sample + sample[k + 16] * N_WEIGHTS)
-                x, w = value[k], by_sample + sample[k] * N_WEIGHTS
-                if w[USED] == 0.0:
-                    continue
-                total = (job.sums if x == x else job.gaps) + j * job.stride
-                add_scaled(total, job.basis + sample[k] * job.width, x if x == x else 1, job.width)
-                total += job.width
-                if x != x:
-                    add_scaled(total, w, 1.0, N_WEIGHTS)
-                    continue
-                total[0] += fabs(x) * w[0]
-                total[1] += x * x * w[1]
-                total[2] += x * x * w[2]
-                total[3] += x * x * w[1] * x * x
-
-
-cdef Job new_job(Py_ssize_t n, Py_ssize_t m, basis, sums, gaps) except *:
-    cdef Job job
-    job.n_samples, job.n_features, job.width = n, m, basis.shape[1]
-    if job.width % 16:
-        raise TypeError("the basis must have a multiple of 16 columns")
-    job.stride = job.width + N_WEIGHTS
-    job.basis = doubles(basis, n * job.width)
-    job.sums, job.gaps = doubles(sums, m * job.stride), doubles(gaps, m * job.stride)
-    return job
 
 
 cdef void sweep(Job* job, const number* data, Py_ssize_t stride, bint by_feature) noexcept nogil:

@@ -32,6 +32,7 @@ for _byte in range(256):
 cdef struct Job:
     const uint8_t* data
     Py_ssize_t per_row, per_variant, n_rows, m, width
+    Py_ssize_t pitch  # of `words`: an odd number of cache lines, so that its rows share no sets
     const double* basis
     const double* doubled
     double* sums
@@ -64,16 +65,17 @@ def add_genotypes(cnp.ndarray values, basis, doubled, sums, gaps, foreign):
     job.basis, job.doubled = doubles(basis, WORD * n_words * job.width), doubles(doubled, job.width)
     job.sums, job.gaps = doubles(sums, job.m * job.width), doubles(gaps, job.m * job.width)
     job.foreign = <uint8_t*>checked_data(foreign, cnp.NPY_BOOL, job.m)
-    job.tables = allocate(8 * 81 * WIDEST + (STAGE + 1) * job.m, &block)
+    job.pitch = (job.m | 15) + 9
+    job.tables = allocate(8 * 81 * WIDEST + STAGE * job.pitch + job.m, &block)
     job.words = <uint64_t*>(job.tables + 8 * 81 * WIDEST)
-    job.bytes = <uint8_t*>(job.words + STAGE * job.m)
+    job.bytes = <uint8_t*>(job.words + STAGE * job.pitch)
     with nogil:
         for first from 0 <= first < n_words by STAGE:
             if is_packed or job.per_row == 1:
                 gather_variants(&job, first * per_word, is_packed)
             for k in range(min(STAGE, n_words - first)):
                 if is_packed or job.per_row == 1:
-                    add_word(&job, first + k, job.words + k * job.m)
+                    add_word(&job, first + k, job.words + k * job.pitch)
                 else:
                     gather_samples(&job, (first + k) * WORD)
                     add_word(&job, first + k, job.words)
@@ -99,7 +101,7 @@ cdef void gather_variants(Job* job, Py_ssize_t first, bint is_packed) noexcept n
         else:
             job.foreign[j] |= pack(line, <uint8_t*>words)
         for i in range(STAGE):
-            job.words[i * job.m + j] = words[i]
+            job.words[i * job.pitch + j] = words[i]
 
 
 cdef inline uint8_t pack(const uint8_t* values, uint8_t* out) noexcept nogil:
@@ -125,7 +127,7 @@ cdef void gather_samples(Job* job, Py_ssize_t first) noexcept nogil:
     cdef uint8_t* words = <uint8_t*>job.words
     memset(packed, 0, 8 * m)
     for i in range(WORD - 1, -1, -1):
-        line = job.data + min(first + i, job.n_rows - 1) * job.per_row  # past the end, weights are 0
+        line = job.data + min(first + i, job.n_rows - 1) * job.per_row  # the excess weighs 0
         for j from 0 <= j < m by 64:
             prefetch(line + WORD * job.per_row + j)
         shift_in(line, m, packed + (i >> 2) * m, foreign)

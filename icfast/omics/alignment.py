@@ -26,13 +26,18 @@ def align(cohort: Cohort, source: Source, sample_ids: UserData, in_order: bool) 
             _refuse_contradiction(cohort.ids, as_array(source.sample_ids), samples)
         return samples
     ids = source.sample_ids if sample_ids is None else sample_ids
-    if ids is None and cohort.ids is None:
-        _refuse_reordered_frame(cohort, source)
-        return _by_position(cohort, source)
+    if cohort.ids is None and sample_ids is None:
+        numbers = source.row_numbers
+        if _has_same_numbers(cohort, ids if numbers is None else numbers):
+            return _by_position(cohort, source)
+        if numbers is not None:
+            _refuse_reordered(cohort, numbers)
+        if ids is None:
+            return _by_position(cohort, source)
     if ids is None:
         raise ValueError(
-            "null_fit has id=, but features has no sample IDs (a default row index is not taken "
-            f"for them). Pass sample_ids, or {IN_ORDER}."
+            "null_fit has id=, but features has no sample IDs (a default row index, or any unnamed "
+            f"one of 0 to n - 1, is not taken for them). Pass sample_ids, or {IN_ORDER}."
         )
     if cohort.ids is None:
         raise ValueError(
@@ -60,17 +65,24 @@ def _by_position(cohort: Cohort, source: Source) -> Indices:
     raise ValueError(f"features has {n_samples} rows but null_fit was given {n_given}. {remedy}")
 
 
-def _refuse_reordered_frame(cohort: Cohort, source: Source) -> None:
-    """A frame numbered 0, 1, 2, ... against a fit whose frame had these numbers shuffled."""
-    index = cohort.index
-    if index is None or source.names is None or index.dtype.kind not in "iu":
-        return
-    numbers = np.arange(len(index))
-    if not index.is_monotonic_increasing and np.array_equal(np.sort(index), numbers):
-        raise ValueError(
-            "null_fit was given a frame whose rows had been reordered, but those of features are "
-            f"numbered 0, 1, 2 and so on. Match them by ID with id= and sample_ids, or pass {IN_ORDER}."
-        )
+def _has_same_numbers(cohort: Cohort, index: Any) -> bool:
+    """Whether features and fit come from frames whose unnamed indexes are the same integers."""
+    is_numbers = (
+        index is not None and getattr(index, "name", "") is None and index.dtype.kind in "iu"
+    )
+    return is_numbers and cohort.index is not None and index.equals(cohort.index)
+
+
+def _refuse_reordered(cohort: Cohort, numbers: Any) -> None:
+    """Frames that are numbered differently, of which one has been sorted or shuffled."""
+    fitted = cohort.index
+    is_numbered = fitted is not None and fitted.name is None and fitted.dtype.kind in "iu"
+    for name, index in (("features", numbers), ("null_fit", fitted if is_numbered else numbers)):
+        if not index.is_monotonic_increasing:
+            raise ValueError(
+                f"The index of {name} shows that its rows were reordered, and the other's were not "
+                f"in the same way. Match them by ID with id= and sample_ids, or pass {IN_ORDER}."
+            )
 
 
 def _by_id(cohort: Cohort, ids: Any, source: Source) -> Indices:
@@ -144,7 +156,7 @@ def _as_text(ids: Any) -> list[str]:
 def _spelled(item: Any) -> str:
     if isinstance(item, bytes):
         return item.decode()
-    if isinstance(item, float | np.floating) and abs(item) > 2**53:
+    if isinstance(item, float) and abs(item) > 2**53:
         raise ValueError(
             f"The sample ID {item} is a float too large to be exact. Read IDs as text or integers."
         )

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from icfast._kernels.feature_sums import add_dense, add_sparse
+from icfast._kernels.feature_sums import add_dense
 from icfast._kernels.genotypes import add_genotypes
+from icfast._kernels.sparse_sums import add_sparse
 from icfast._typing import Floats, Indices, Mask
 from icfast.omics.panel import N_WEIGHTS, Panel, Sums, aligned_zeros
 
@@ -191,7 +192,7 @@ class Bytes(Genotypes):
 
 def is_level(values: Floats, centre: Floats) -> Mask:
     """Whether each column's values, where present, all equal its centre."""
-    return ~(abs(values - centre) > 0).any(axis=0)
+    return np.count_nonzero(abs(values - centre) > 0, axis=0) == 0
 
 
 def is_ready(values: Any) -> bool:

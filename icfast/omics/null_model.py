@@ -81,7 +81,7 @@ class NullModel(ABC):
         return coef * unit, np.sqrt(variance) * unit
 
     def by_stratum(self, by_input: Floats) -> Any:
-        """Derivatives by each row's inputs, as those by the intercepts; sparse if there are strata."""
+        """Derivatives by each row's inputs, as those by the intercepts; sparse with strata."""
         if self.cohort.strata is None:
             return by_input
         from scipy.sparse import csc_array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Panel:
         probes: Indices,
     ) -> None:
         self.n_vectors, self.probes = len(vectors), probes
+        self._lines: list[Any]
         size = -(-n_samples // 32) * 32
         if np.array_equal(samples, np.arange(n_samples)):
             self._lines = [*vectors, *weights, np.ones(n_samples)]

@@ -58,7 +58,7 @@ class Saddlepoint:
         is_normal = abs(z) ** 3 * skew_bound / 6 < TOLERATED_ERROR
         wanted = np.flatnonzero((abs(z) > SMALLEST_Z) & ~is_normal)
         tilts, n_rows = [], 0
-        for count, j in enumerate(wanted, 1):
+        for count, j in enumerate(wanted.tolist(), 1):
             tilts.append(self._tilt(block, scores, j))
             n_rows += len(tilts[-1].rows)
             if n_rows > BATCH_ROWS or count == len(wanted):
@@ -92,11 +92,12 @@ class Saddlepoint:
                 rows = self._row_of_sample[samples]
                 used = (rows >= 0) & (x != 0)
                 return rows[used], x[used]
-            x = np.bincount(samples, x, self.test.n_samples)
+            x = np.bincount(samples, x, self.test.n_samples).astype(np.float64, copy=False)
         x = x if self.in_order else x[self.test.samples]
         departs = x != 0
-        rows = np.flatnonzero(departs) if np.count_nonzero(departs) < most else slice(None)
-        return rows, x[rows]
+        if np.count_nonzero(departs) < most:
+            return np.flatnonzero(departs), x[departs]
+        return slice(None), x
 
     def _tilt(self, block: Block, scores: Scores, j: int) -> Tilt:
         rows, x = self._departures(block, scores, j)

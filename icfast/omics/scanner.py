@@ -45,7 +45,7 @@ def scan(
     ----------
     null_fit : Fit
         From `icfast.fit`, of any family. With ``id=``, samples are matched by ID.
-    features : array, Dask array, data frame, sparse matrix, AnnData, or the path of a PLINK .bed file
+    features : array, Dask array, data frame, sparse matrix, AnnData, or path of a PLINK .bed file
         Samples by features. Missing values take the feature's mean.
     sample_ids : array-like, optional
         The ID of each row of `features`; by default its index, `obs_names` or .fam file's.

@@ -178,7 +178,7 @@ class ScoreTest:
     def _real_bounds(self) -> tuple[Any, Any]:
         """Which rows would lose probability if their events were much earlier, and much later."""
         (lower, upper), (entry, cutoff) = self.null.bounds, self.null.window
-        if entry is None:
+        if entry is None or cutoff is None:
             return lower > self.null.origin, upper < np.inf
         return lower > entry, upper < cutoff
 

@@ -25,6 +25,7 @@ class Source(ABC):
 
     shape: tuple[int, int]
     sample_ids: Any = None
+    row_numbers: Any = None  # a frame's index, where it may be only the default one, rearranged
     names: Any = None
     annotations: Any = None  # a frame with a row for each feature, whose columns join the table
 
@@ -35,6 +36,10 @@ class Source(ABC):
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block: ...
+
+    def label(self, index: Any, names: Any) -> None:
+        self.names, self.row_numbers = names, _row_numbers(index)
+        self.sample_ids = index if self.row_numbers is None else None
 
     def _features_in(self, n_values: int) -> int:
         return min(max(n_values // max(self.shape[0], 1), 1), MOST_FEATURES)
@@ -67,7 +72,7 @@ class ArraySource(Source):
 class PandasSource(ArraySource):
     def __init__(self, frame: Any) -> None:
         super().__init__(frame)
-        self.names, self.sample_ids = frame.columns, labels_unless_default(frame.index)
+        self.label(frame.index, frame.columns)
         _refuse_other_kinds(frame.columns, [dtype.kind in "fiub" for dtype in frame.dtypes])
 
     def _slice(self, start: int, stop: int) -> Any:
@@ -87,7 +92,7 @@ class PandasSource(ArraySource):
         is_mixed = values.dtype != np.int8 and np.int8 in list(self.values.dtypes.iloc[start:stop])
         if is_mixed:  # int8 columns keep their own spelling of a missing genotype
             values = values.astype(np.float64)
-            for j in np.flatnonzero(self.values.dtypes.iloc[start:stop] == np.int8):
+            for j in np.flatnonzero(self.values.dtypes.iloc[start:stop] == np.int8).tolist():
                 column = self._slice(start + j, start + j + 1)
                 values[:, [j]] = dense_block(column).columns(np.array([0]))
             return Dense(values)
@@ -158,13 +163,14 @@ def open_source(features: UserData) -> Source:
     return SparseSource(features) if hasattr(features, "format") else ArraySource(features)
 
 
-def labels_unless_default(index: Any) -> Any:
-    """A pandas index, unless it only numbers the rows 0, 1, 2 and so on, as numbers or as text."""
-    if index.name is not None or not len(index) or index[0] not in (0, "0"):
-        return index
+def _row_numbers(index: Any) -> Any:
+    """An index as integers if it is a range, or 0 to n - 1 in any order, and has no name."""
+    if index.name is not None or is_a(index, "pandas", "RangeIndex"):
+        return index if index.name is None else None
     numbers = np.arange(len(index))
-    default = numbers.astype(str) if isinstance(index[0], str) else numbers
-    return None if (index.to_numpy() == default).all() else index
+    if index.dtype.kind not in "iu" and "0" in index and set(index) == set(numbers.astype(str)):
+        return index.astype(np.intp)  # AnnData's default is text
+    return index if index.dtype.kind in "iu" and np.array_equal(np.sort(index), numbers) else None
 
 
 def _open_anndata(data: Any) -> Source:
@@ -174,7 +180,7 @@ def _open_anndata(data: Any) -> Source:
             "sample_ids=features.obs_names and feature_names=features.var_names."
         )
     source = open_source(data.X)
-    source.names, source.sample_ids = data.var_names, labels_unless_default(data.obs_names)
+    source.label(data.obs_names, data.var_names)
     return source
 
 

@@ -3,8 +3,8 @@
 The steps are held on the link's scale, where each row is an interval of a standard distribution.
 A feature's score is that of the full model, as the scores of all steps are 0 at the fit. Its
 variance allows for the steps moving by any broken line in their heights, with up to `MOST_KNOTS`
-knots. With that many steps or fewer this is exact. With more, it leaves out their rough moves, which
-can only overstate the variance, and spares a solve for each feature.
+knots. With that many steps or fewer this is exact. With more, it leaves out their rough moves,
+which can only overstate the variance, and spares a solve for each feature.
 """
 
 from __future__ import annotations
@@ -84,7 +84,8 @@ class StepNull(NullModel):
             cross -= curvature * at_entry[0]
             pairs.append((at_entry[0], -curvature * at_entry[0]))
         information = self._information(cross, pairs)
-        return Expansion(scores, cross, information, np.linalg.inv(information))
+        cov: Any = np.linalg.inv(information)
+        return Expansion(scores, cross, information, cov)
 
     def _moves(self, heights: list[Floats]) -> Floats:
         """(ends, knots, rows): a constant, then a hat function at each knot but the first."""

@@ -56,7 +56,14 @@ def test_in_order_overrides_ids_on_one_side(study, same):
     ("ids", "change", "message"),
     [
         (None, lambda values: pd.DataFrame(values, TEXT), "null_fit has none"),
-        (None, lambda values: pd.DataFrame(values).iloc[ORDER], "null_fit has none"),
+        (None, lambda values: pd.DataFrame(values).iloc[ORDER], "reordered"),
+        (None, lambda values: pd.DataFrame(values)[::-1], "reordered"),
+        (ORDER, lambda values: pd.DataFrame(values).iloc[ORDER], "default row index"),
+        (
+            ORDER + 1,
+            lambda values: pd.DataFrame(values).iloc[[0, *range(400)]].reset_index(drop=True)[1:],
+            "default row",
+        ),
         (None, np.transpose, "transpose"),
         (None, lambda values: values[1:], "399 rows"),
         (TEXT, np.asarray, "no sample IDs"),
@@ -82,3 +89,11 @@ def test_a_sorted_cohort_is_not_matched_to_unsorted_features(study):
     null = icfast.fit("a", "b", data=pd.DataFrame({"a": lower, "b": upper}).sort_values("a"))
     with pytest.raises(ValueError, match="reordered"):
         icfast.scan(null, pd.DataFrame(features))
+
+
+@pytest.mark.parametrize("rows", [ORDER, ORDER[:300], slice(50, None)])
+def test_columns_of_the_fitted_frame_need_no_ids(study, same, rows):
+    lower, upper, _, features = study()
+    frame = pd.DataFrame({"a": lower, "b": upper, "gene": features[:, 0]}).iloc[rows]
+    null = icfast.fit("a", "b", data=frame)
+    same(icfast.scan(null, frame[["gene"]]), icfast.scan(null, features[rows, 0]))

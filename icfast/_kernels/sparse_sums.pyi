@@ -1,0 +1,11 @@
+from icfast._typing import Floats, Indices
+
+def add_sparse(
+    starts: Indices,
+    samples: Indices,
+    values: Floats,
+    basis: Floats,
+    weights: Floats,
+    sums: Floats,
+    gaps: Floats,
+) -> None: ...
