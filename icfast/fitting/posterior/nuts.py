@@ -14,6 +14,7 @@ from icfast.fitting.posterior.straighten import Straightened
 LEAST_STEPS = 500
 LEAST_EFFECTIVE = 400
 TARGET_ACCEPTANCES = (0.85, 0.98)  # shorter steps are tried if the first diverge
+CURABLE = 0.02  # the share of divergent steps that shorter ones may remove
 MINOR_MODE = 8.0  # one whose log-mass is this much lower may be left out
 TOO_HARD = "The posterior is too irregular, or has too many parameters, for the built-in sampler"
 REMEDY = "Give weakly determined parameters tighter priors, or fit a simpler model."
@@ -36,6 +37,8 @@ def sample(density: Straightened, draws: int, rng: np.random.Generator) -> Float
         effective = effective_size(chains).min()
         if n_divergent == 0 and effective >= LEAST_EFFECTIVE:
             return chains
+        if not 0 < n_divergent <= CURABLE * CHAINS * chains.shape[1]:
+            break
     raise ConvergenceError(
         f"{TOO_HARD}, and NUTS was unreliable too: {n_divergent} steps diverged, and the least "
         f"effective sample size was {effective:.0f}. {REMEDY}"
