@@ -61,6 +61,7 @@ class Trial(NamedTuple):
 def sample(density: Straightened, draws: int, rng: np.random.Generator) -> Floats | None:
     """(chains, steps, size), with at least `draws` points; None if no proposal was good enough."""
     mixture, trials = _first_mixture(density), deque[Trial](maxlen=MEMORY)
+    failed = 0
     for number, (pilot, most_cost, n_components, least_draws) in enumerate(ROUNDS):
         pilot = min(pilot * max(1, density.size // 8), 2 * BATCH_VALUES // density.size)
         points = mixture.draw(pilot, rng)
@@ -70,10 +71,14 @@ def sample(density: Straightened, draws: int, rng: np.random.Generator) -> Float
             return None
         log_cap, cost = _cap(log_masses, log_weights)
         if cost <= most_cost:
+            if failed:  # a few large weights spoil runs, so buy a margin against them
+                margin = min(4.0**failed, most_cost / cost)
+                log_cap, cost = log_cap + np.log(margin), cost * margin
             steps = -(-max(draws, least_draws) // CHAINS)
             chains, trial = _run(density, mixture, log_cap, cost, steps, rng)
             if chains is not None:
                 return chains
+            failed += 1
             trials.append(trial)
             points, log_masses, _ = _pool(trials)
         elif number >= 4 and cost > HOPELESS_COST:
