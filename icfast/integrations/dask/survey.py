@@ -64,7 +64,7 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
             chosen.append(_show_levels(name, value, weighed))
         elif not isinstance(value, dict) and (value[spaced] == value[0]).all():
             chosen.append(np.argmax(value != value[0], keepdims=True))  # it may vary rarely
-    rows = np.unique(np.concatenate([spaced, *chosen, weighed.argmax(keepdims=True)]))
+    rows = np.unique(np.concatenate([spaced, *chosen, weighed.argmax(0, keepdims=True)]))
     return Survey(frame.iloc[rows], n_rows, own.moments(request.standardised()))
 
 
