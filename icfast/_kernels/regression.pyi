@@ -1,10 +1,10 @@
 from typing import Any
 
 from icfast._kernels.row_model import RowModel
-from icfast._typing import Floats
+from icfast._typing import Floats, Indices
 
 class Regression:
-    size: int
+    n_coded_sums: int
     def __init__(
         self,
         model: RowModel,
@@ -16,6 +16,10 @@ class Regression:
         X: Any,
         ancillary: Any,
         scaling: Floats,
+        levels: Indices | None,
+        n_levels: int,
+        strata: Indices | None,
+        n_strata: int,
     ) -> None: ...
     def sums(
         self,

@@ -3,28 +3,23 @@
 
 The parameters are the coefficients of X, one intercept for each input of the family's kernel,
 then the coefficients of the ancillary covariates. X acts on the first input and the ancillary
-covariates on the second.
+covariates on the second. These are the *dense* parameters. Those looked up by a row's code follow:
+each level's addition to the first input, then each stratum's addition to every input.
 """
 
 cimport numpy as cnp
 from libc.math cimport fabs
 from libc.stdlib cimport free
 
-from icfast._kernels.arrays cimport checked_data, doubles, new_matrix
-from icfast._kernels.gram cimport add_products, column_sum, padded
+from icfast._kernels.arrays cimport doubles, indices, new_matrix
+from icfast._kernels.columns cimport gather, multiply, scatter, weigh
+from icfast._kernels.covariates cimport Covariates, add_predictor, covariates
+from icfast._kernels.gram cimport add_products, column_sum
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, hessian_term, term_count
-from icfast._kernels.scratch cimport allocate, prefetch
+from icfast._kernels.scratch cimport allocate
 from icfast._kernels.vecmath cimport at_least, at_most
 
 cnp.import_array()
-
-
-cdef struct Covariates:
-    const char* data  # Fortran order
-    Py_ssize_t n_rows, n_columns
-    bint single  # float32
-    const double* centre
-    const double* per_scale
 
 
 cdef struct Work:
@@ -38,7 +33,10 @@ cdef struct Work:
 
 
 cdef class Regression:
-    """`scaling` is (2, p + r): each covariate's centre, and the reciprocal of its scale."""
+    """`scaling` is (2, p + r): each covariate's centre, and the reciprocal of its scale.
+
+    `levels` and `strata` are codes below `n_levels` and `n_strata`; or None, with a count of 0.
+    """
 
     cdef RowModel model
     cdef object arrays  # keeps the pointers below alive
@@ -48,13 +46,19 @@ cdef class Regression:
     cdef const double* cutoff
     cdef const double* offset
     cdef Covariates X, ancillary
-    cdef Py_ssize_t n_rows
-    cdef readonly Py_ssize_t size
+    cdef const Py_ssize_t* levels
+    cdef const Py_ssize_t* strata
+    cdef Py_ssize_t n_rows, n_levels, n_intercepts, n_coded
+    cdef Py_ssize_t size  # of the dense parameters
+    cdef readonly Py_ssize_t n_coded_sums
 
-    def __init__(self, RowModel model, lower, upper, entry, cutoff, offset, X, ancillary, scaling):
+    def __init__(
+        self, RowModel model, lower, upper, entry, cutoff, offset, X, ancillary, scaling,
+        levels, Py_ssize_t n_levels, strata, Py_ssize_t n_strata,
+    ):
         cdef Py_ssize_t n = len(lower)
         self.model, self.n_rows = model, n
-        self.arrays = lower, upper, entry, cutoff, offset, X, ancillary, scaling
+        self.arrays = lower, upper, entry, cutoff, offset, X, ancillary, scaling, levels, strata
         self.lower, self.upper = doubles(lower, n), doubles(upper, n)
         self.entry, self.cutoff = doubles(entry, n), doubles(cutoff, n)
         self.offset = doubles(offset, n)
@@ -66,6 +70,10 @@ cdef class Regression:
         self.X.per_scale = self.X.centre + width
         self.ancillary.centre, self.ancillary.per_scale = self.X.centre + p, self.X.per_scale + p
         self.size = width + model.n_params
+        self.levels, self.strata = indices(levels, n), indices(strata, n)
+        self.n_levels, self.n_intercepts = n_levels, n_strata * model.n_params
+        self.n_coded = n_levels + self.n_intercepts
+        self.n_coded_sums = self.n_coded * (self.size + 2) + n_levels * self.n_intercepts
 
     def sums(
         self, params, weights, int order, bint outer, Py_ssize_t every,
@@ -74,11 +82,14 @@ cdef class Regression:
         """Weighted sums over every `every`-th tile of rows start:stop, packed as Quadratic takes.
 
         With `outer`, the outer product of each row's gradient stands in for its Hessian.
+        A row follows for each coded parameter: its second derivatives with the dense ones, then
+        its first. Last come the levels' second derivatives with the strata's, run together.
         """
-        cdef const double* theta = doubles(params, self.size)
+        cdef const double* theta = doubles(params, self.size + self.n_coded)
         cdef const double* weight = doubles(weights, self.n_rows)
         cdef Py_ssize_t n, first = start, n_hessian = self.size if order == 2 else 0
-        cdef cnp.ndarray packed = new_matrix(n_hessian + 1, self.size + 2)
+        cdef Py_ssize_t stride = self.size + 2, n_more = (self.n_coded_sums + stride - 1) // stride
+        cdef cnp.ndarray packed = new_matrix(n_hessian + 1 + n_more, stride)
         cdef double* out = <double*>cnp.PyArray_DATA(packed)
         cdef Work work = self.new_work(stop)
         with nogil:
@@ -88,15 +99,17 @@ cdef class Regression:
                 if outer:
                     square_gradient(work.terms, self.model.n_params, n)
                 self.add_tile(&work, weight + first if weight else NULL, n, order, out)
+                if order and self.n_coded:
+                    self.add_by_code(&work, first, n, order, out + (n_hessian + 1) * stride)
                 first += every * TILE
         free(work.block)
         return packed
 
     def values(self, params, weights, Py_ssize_t start, Py_ssize_t stop):
         """The log-likelihood of all rows at each of params[start:stop]."""
-        cdef const double* thetas = doubles(params, stop * self.size)
+        cdef Py_ssize_t k, n, first, stride = self.size + self.n_coded
+        cdef const double* thetas = doubles(params, stop * stride)
         cdef const double* weight = doubles(weights, self.n_rows)
-        cdef Py_ssize_t k, n, first
         cdef cnp.ndarray totals = new_matrix(1, stop - start)
         cdef double* out = <double*>cnp.PyArray_DATA(totals)
         cdef Work work = self.new_work(0)
@@ -104,7 +117,7 @@ cdef class Regression:
             for k in range(start, stop):
                 for first from 0 <= first < self.n_rows by TILE:
                     n = min(TILE, self.n_rows - first)
-                    self.fill_terms(&work, thetas + k * self.size, first, n, 0)
+                    self.fill_terms(&work, thetas + k * stride, first, n, 0)
                     weigh(work.terms, 1, weight + first if weight else NULL, n)
                     out[k - start] += column_sum(work.terms, n)
         free(work.block)
@@ -112,7 +125,7 @@ cdef class Regression:
 
     def terms(self, params, int order, out, Py_ssize_t start, Py_ssize_t stop):
         """Write the unweighted terms (see RowModel) of rows start:stop into out (terms, n)."""
-        cdef const double* theta = doubles(params, self.size)
+        cdef const double* theta = doubles(params, self.size + self.n_coded)
         cdef Py_ssize_t i, k, n, first = start, n_terms = term_count(self.model.n_params, order)
         cdef double* target = doubles(out, n_terms * self.n_rows)
         cdef Work work = self.new_work(stop)
@@ -148,6 +161,12 @@ cdef class Regression:
             intercept = theta[p + k] if k < n_params else 0.0
             for i in range(n):
                 work.inputs[k * TILE + i] = intercept
+        cdef const double* coded = theta + self.size
+        if self.levels:
+            gather(coded, 1, self.levels + first, n, work.inputs)
+        coded += self.n_levels
+        for k in range(n_params if self.strata else 0):
+            gather(coded + k, n_params, self.strata + first, n, work.inputs + k * TILE)
         if self.offset:
             for i in range(n):
                 work.inputs[self.model.offset_input * TILE + i] += self.offset[first + i]
@@ -207,11 +226,7 @@ cdef class Regression:
             for k in range(j + 1):
                 out[(p + j) * stride + p + k] += column_sum(second(terms, m, j, k), n)
         # Every product with a column of X, the gradient's too, comes from one sweep.
-        multiply(X, p, second(terms, m, 0, 0), n, work.weighted)
-        for j in range(m):
-            multiply(second(terms, m, j, 0), 1, NULL, n, work.weighted + (p + j) * TILE)
-        multiply(Z, r, second(terms, m, 1, 0), n, work.weighted + (p + m) * TILE)
-        multiply(terms + TILE, 1, NULL, n, work.weighted + self.size * TILE)
+        self.fill_weighted(work, 0, n)
         add_products(work.weighted, self.size + 1, X, p, n, True, out, stride)
         if r == 0:
             return
@@ -221,42 +236,44 @@ cdef class Regression:
         multiply(Z, r, second(terms, m, 1, 1), n, work.weighted)
         add_products(work.weighted, r, Z, r, n, True, out + m, stride)
 
+    cdef void add_by_code(
+        self, Work* work, Py_ssize_t first, Py_ssize_t n, int order, double* out
+    ) noexcept nogil:
+        """After `add_tile`, which weighs the terms and, at order 2, fills `work.weighted`."""
+        cdef Py_ssize_t i, j, m = self.model.n_params, stride = self.size + 2
+        cdef Py_ssize_t n_columns = self.size + 1 if order == 2 else 1
+        cdef double* crossed = out + self.n_coded * stride
+        cdef const double* columns
+        out += self.size + 1 - n_columns
+        for j in range(m if self.strata else 1):
+            if order == 2 and (j or self.ancillary.n_columns):
+                self.fill_weighted(work, j, n)
+            columns = work.weighted if order == 2 else work.terms + (1 + j) * TILE
+            if self.levels and j == 0:
+                scatter(columns, n_columns, self.levels + first, n, out, stride)
+            if self.strata:
+                scatter(
+                    columns, n_columns, self.strata + first, n,
+                    out + (self.n_levels + j) * stride, m * stride,
+                )
+            if self.levels and self.strata and order == 2:
+                columns = second(work.terms, m, j, 0)
+                for i in range(first, first + n):
+                    crossed[
+                        self.levels[i] * self.n_intercepts + self.strata[i] * m + j
+                    ] += columns[i - first]
 
-cdef Covariates covariates(cnp.ndarray matrix, Py_ssize_t n_rows) except *:
-    cdef Covariates result = Covariates(NULL, n_rows, 0, False, NULL, NULL)
-    if matrix is None:
-        return result
-    if matrix.ndim != 2 or matrix.shape[0] != n_rows or not cnp.PyArray_IS_F_CONTIGUOUS(matrix):
-        raise TypeError("covariates must be a Fortran-ordered matrix with one row a subject")
-    result.single = cnp.PyArray_TYPE(matrix) == cnp.NPY_FLOAT
-    result.data = <char*>checked_data(matrix, cnp.NPY_FLOAT if result.single else cnp.NPY_DOUBLE, 0)
-    result.n_columns = matrix.shape[1]
-    return result
-
-
-cdef inline void add_predictor(
-    const Covariates* source, const double* coef, Py_ssize_t first, Py_ssize_t n,
-    double* standardised, double* predictor,
-) noexcept nogil:
-    """Standardise a tile of covariates and add its linear predictor."""
-    cdef Py_ssize_t i, j, at, item_size = 4 if source.single else 8
-    cdef double centre, per_scale, slope
-    cdef double* column
-    for j in range(source.n_columns):
-        centre, per_scale, slope = source.centre[j], source.per_scale[j], coef[j]
-        column, at = standardised + j * TILE, j * source.n_rows + first
-        # A tile's stretch of a column is too short for the processor to learn to read ahead.
-        prefetch(source.data + (at + TILE) * item_size, TILE * item_size)
-        if source.single:
-            for i in range(n):
-                column[i] = ((<const float*>source.data)[at + i] - centre) * per_scale
-                predictor[i] += slope * column[i]
-        else:
-            for i in range(n):
-                column[i] = ((<const double*>source.data)[at + i] - centre) * per_scale
-                predictor[i] += slope * column[i]
-        for i in range(n, padded(n)):
-            column[i] = 0.0
+    cdef void fill_weighted(self, Work* work, Py_ssize_t j, Py_ssize_t n) noexcept nogil:
+        """Each row's second derivatives by input j and each dense parameter, then its first."""
+        cdef Py_ssize_t k, m = self.model.n_params, p = self.X.n_columns
+        multiply(work.covariates, p, second(work.terms, m, j, 0), n, work.weighted)
+        for k in range(m):
+            multiply(second(work.terms, m, j, k), 1, NULL, n, work.weighted + (p + k) * TILE)
+        multiply(
+            work.covariates + p * TILE, self.ancillary.n_columns, second(work.terms, m, j, 1), n,
+            work.weighted + (p + m) * TILE,
+        )
+        multiply(work.terms + (1 + j) * TILE, 1, NULL, n, work.weighted + self.size * TILE)
 
 
 cdef inline double* second(double* terms, Py_ssize_t m, Py_ssize_t j, Py_ssize_t k) noexcept nogil:
@@ -268,28 +285,3 @@ cdef inline void square_gradient(double* terms, Py_ssize_t m, Py_ssize_t n) noex
     for j in range(m):
         for k in range(j + 1):
             multiply(terms + (1 + j) * TILE, 1, terms + (1 + k) * TILE, n, second(terms, m, j, k))
-
-
-cdef inline void weigh(
-    double* columns, Py_ssize_t n_columns, const double* weight, Py_ssize_t n
-) noexcept nogil:
-    """Weigh and pad. A row of no weight adds nothing, even where its terms are infinite."""
-    cdef Py_ssize_t i, j
-    cdef double* column
-    for j in range(n_columns):
-        column = columns + j * TILE
-        if weight:
-            for i in range(n):
-                column[i] = 0.0 if weight[i] == 0.0 else column[i] * weight[i]
-        for i in range(n, padded(n)):
-            column[i] = 0.0
-
-
-cdef inline void multiply(
-    const double* columns, Py_ssize_t n_columns, const double* factor, Py_ssize_t n, double* out
-) noexcept nogil:
-    """Each padded column times `factor`; a copy if that is NULL."""
-    cdef Py_ssize_t i, j
-    for j in range(n_columns):
-        for i in range(padded(n)):
-            out[j * TILE + i] = columns[j * TILE + i] * (factor[i] if factor else 1.0)

@@ -137,7 +137,7 @@ def fit(
 
 def fit_parametric(model: ParametricModel, cohort: Cohort, n_threads: int | None) -> Fit:
     try:
-        estimate = model.estimate(model.likelihoods(cohort, n_threads), len(cohort))
+        estimate = model.estimate_from(cohort, n_threads)
     except Stalled as stalled:
         from icfast.fitting.diagnosis import explain
 

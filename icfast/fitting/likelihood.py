@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +11,13 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.regression import Regression
 from icfast._kernels.row_model import RowModel
 from icfast._kernels.threads import map_blocks
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats
+from icfast.fitting.layout import Layout
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.matrices import CodedMatrix
 
 BLOCK_NANOSECONDS = 300_000  # enough work to pay for handing a block to a thread
 BLOCK_MULTIPLE = 256  # the kernels' tile
-
-
-class _Stratum(NamedTuple):
-    regression: Regression
-    n_rows: int
-    rows: Indices | slice  # within the cohort
-    params: Indices | slice  # within theta
 
 
 class WorkingLikelihood:
@@ -43,40 +38,45 @@ class WorkingLikelihood:
         with_ancillary: bool = True,
     ) -> None:
         self.cohort, self.n_threads, self.n_inputs = cohort, n_threads, kernel.n_params
-        self.n_coef = p = cohort.X.shape[1]
+        self.n_coef = p = cohort.covariates.shape[1]
         self.ancillary: Any = cohort.ancillary if with_ancillary else None
         if self.ancillary is not cohort.ancillary:
             scaling = scaling[:, :p].copy()
         self.scaling, self.weights = scaling, cohort.weights
         self.size = scaling.shape[1] + n_strata * kernel.n_params
+        self.strata = cohort.strata if n_strata > 1 else None
+        self.n_ancillary = scaling.shape[1] - p
+        X, codes, levels = cohort.covariates, None, range(0)
+        if isinstance(X, CodedMatrix):
+            X, codes, levels = X.others, X.codes, X.columns
+            assert (scaling[:, levels].T == (0, 1)).all()
+            scaling = np.ascontiguousarray(np.delete(scaling, levels, axis=1))
+        self._layout = None
+        if levels or n_strata > 1:
+            self._layout = Layout(p, levels, n_strata, self.n_inputs, self.n_ancillary)
+        entry, cutoff = cohort.window()
+        offset = None if cohort.offset is None else cohort.offset / offset_unit
+        self._regression = Regression(
+            *(kernel, cohort.lower, cohort.upper, entry, cutoff, offset),
+            *(X, self.ancillary, scaling),
+            *(codes, len(levels) + 1 if levels else 0),
+            *(self.strata, n_strata if n_strata > 1 else 0),
+        )
         width = scaling.shape[1] + kernel.n_params
         row_cost = kernel.cost * (1 if cohort.entry is None else 2) + width * (width + 24) / 96
         self._block = BLOCK_MULTIPLE * max(
-            1 + int(BLOCK_NANOSECONDS / row_cost / BLOCK_MULTIPLE), width // 8
+            1 + int(BLOCK_NANOSECONDS / row_cost / BLOCK_MULTIPLE),
+            width // 8,
+            self._regression.n_coded_sums // BLOCK_MULTIPLE,
         )
-
-        def stratum(part: Cohort, rows: Indices | slice, params: Indices | slice) -> _Stratum:
-            offset = None if part.offset is None else part.offset / offset_unit
-            ancillary = part.ancillary if with_ancillary else None
-            entry, cutoff = part.window()
-            regression = Regression(
-                kernel, part.lower, part.upper, entry, cutoff, offset, part.X, ancillary, scaling
-            )
-            return _Stratum(regression, len(part.lower), rows, params)
-
-        if n_strata == 1:
-            self._strata = [stratum(cohort, slice(None), slice(None))]
-            return
-        self._strata = []
-        ancillary_start = p + n_strata * kernel.n_params
-        for s, rows in enumerate(cohort.rows_by_stratum(n_strata)):
-            own = p + s * kernel.n_params + np.arange(kernel.n_params)
-            params = np.r_[:p, own, ancillary_start : self.size]
-            self._strata.append(stratum(cohort.take(rows), rows, params))
 
     def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
         """The expansion at `theta` to this order, from one tile of rows in `every`."""
-        return Quadratic.unpack(self.sums(theta, self.weights, order, every))
+        sums = self.sums(theta, self.weights, order, every)
+        if every > 1 and order == 2 and self._layout:
+            # A row's worth of damping holds still a level or stratum that the sample misses.
+            sums[np.diag_indices(self.size)] -= self._mean_weight
+        return Quadratic.unpack(sums)
 
     def sums(
         self,
@@ -90,27 +90,20 @@ class WorkingLikelihood:
 
         With `outer`, each row's gradient times itself stands in for its Hessian.
         """
-        if len(self._strata) == 1:
-            return self._stratum_sums(self._strata[0], theta, weights, order, every, outer)
-        total = np.zeros((self.size + 1 if order == 2 else 1, self.size + 2))
-        for stratum in self._strata:
-            own_weights = None if weights is None else weights[stratum.rows]
-            rows = np.r_[stratum.params, -1] if order == 2 else [0]
-            total[np.ix_(rows, np.r_[stratum.params, -2, -1])] += self._stratum_sums(
-                stratum, theta[stratum.params], own_weights, order, every, outer
-            )
-        return total
+        work = partial(self._regression.sums, self._params(theta), weights, order, outer, every)
+        total, *rest = map_blocks(work, len(self.cohort), self._block * every, self.n_threads)
+        if rest:
+            with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
+                for part in rest:
+                    total += part
+        return self._layout.from_kernel(total, order) if self._layout else total
 
     def values(self, thetas: Floats) -> Floats:
         """The log-likelihood at each row of `thetas`, which the threads share out."""
-        total = np.zeros(len(thetas))
-        for stratum in self._strata:
-            own = np.ascontiguousarray(thetas[:, stratum.params])
-            weights = None if self.weights is None else self.weights[stratum.rows]
-            work = partial(stratum.regression.values, own, weights)
-            block = 1 + 4 * self._block // max(stratum.n_rows, 32)
-            total += np.concatenate(map_blocks(work, len(own), block, self.n_threads))
-        return total
+        params = np.ascontiguousarray(self._params(thetas))
+        work = partial(self._regression.values, params, self.weights)
+        block = 1 + 4 * self._block // max(len(self.cohort), 32)
+        return np.concatenate(map_blocks(work, len(thetas), block, self.n_threads))
 
     def terms(self, theta: Floats, order: int = 0) -> Floats:
         """(terms, rows), unweighted: the log-probability, its gradient by the row's inputs, then
@@ -118,23 +111,17 @@ class WorkingLikelihood:
         k = self.n_inputs
         n_terms = (1, 1 + k, (k + 1) * (k + 2) // 2)[order]
         terms = np.empty((n_terms, len(self.cohort)))
-        for stratum in self._strata:
-            own = terms if len(self._strata) == 1 else np.empty((n_terms, stratum.n_rows))
-            work = partial(stratum.regression.terms, theta[stratum.params], order, own)
-            map_blocks(work, stratum.n_rows, self._block, self.n_threads)
-            if own is not terms:
-                terms[:, stratum.rows] = own
+        work = partial(self._regression.terms, self._params(theta), order, terms)
+        map_blocks(work, len(self.cohort), self._block, self.n_threads)
         return terms
 
     def by_parameter(self, by_input: Floats, j: int) -> Floats:
         """Turn each row's derivatives by its inputs, (inputs, rows), into that by theta[j]."""
-        p, intercepts_end = self.n_coef, self.n_coef + len(self._strata) * self.n_inputs
+        p, intercepts_end = self.n_coef, self.size - self.n_ancillary
         if p <= j < intercepts_end:
             s, k = divmod(j - p, self.n_inputs)
-            column, rows = np.zeros(by_input.shape[1]), self._strata[s].rows
-            column[rows] = by_input[k, rows]
-            return column
-        values = self.cohort.X[:, j] if j < p else self.ancillary[:, j - intercepts_end]
+            return np.where(self.strata is None or self.strata == s, by_input[k], 0.0)
+        values = self.cohort.column(j) if j < p else self.ancillary[:, j - intercepts_end]
         centre, per_scale = self.scaling[:, j if j < p else p + j - intercepts_end]
         column = np.subtract(values, centre, dtype=np.float64)
         column *= per_scale
@@ -149,20 +136,9 @@ class WorkingLikelihood:
             scores[:, j] = self.by_parameter(by_input, j)
         return scores
 
-    def _stratum_sums(
-        self,
-        stratum: _Stratum,
-        theta: Floats,
-        weights: Floats | None,
-        order: int,
-        every: int,
-        outer: bool,
-    ) -> Floats:
-        if stratum.n_rows <= self._block:
-            return stratum.regression.sums(theta, weights, order, outer, every, 0, stratum.n_rows)
-        work = partial(stratum.regression.sums, theta, weights, order, outer, every)
-        total, *rest = map_blocks(work, stratum.n_rows, self._block * every, self.n_threads)
-        with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
-            for part in rest:
-                total += part
-        return total
+    def _params(self, theta: Floats) -> Floats:
+        return self._layout.to_kernel(theta) if self._layout else theta
+
+    @cached_property
+    def _mean_weight(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.mean())

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats
+from icfast.inputs.matrices import CodedMatrix
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
@@ -23,6 +25,15 @@ RATIO_NAMES = {"aft": "time_ratio", "ph": "hazard_ratio", "po": "odds_ratio"}
 def complex_step(function: Callable[[Any], Any], at: Floats) -> Floats:
     """The Jacobian, to rounding, of a function that maps the last axis of a complex array."""
     return function(at + 1e-100j * np.eye(len(at))).imag.T * 1e100
+
+
+def cohort_scaling(cohort: Cohort) -> Floats:
+    """A `Model.scaling` for these rows. The columns of a coded factor are left as they are."""
+    X = cohort.covariates
+    if not isinstance(X, CodedMatrix):
+        return covariate_scaling(X, cohort.ancillary)
+    scaling = covariate_scaling(X.others, cohort.ancillary)
+    return np.insert(scaling, [X.columns.start] * len(X.columns), [[0.0], [1.0]], axis=1)
 
 
 @dataclass(slots=True)

@@ -10,16 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._kernels import rowwise
-from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.likelihood import WorkingLikelihood
-from icfast.fitting.model import Model
+from icfast.fitting.model import Model, cohort_scaling
 from icfast.fitting.profile import hold_coordinate
 from icfast.fitting.solver import Estimate, Solver
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
+from icfast.inputs.matrices import CodedMatrix
 
 MAX_PARAMS = 6000
 
@@ -37,7 +37,7 @@ class ParametricModel(Model):
                 f"ancillary covariates act on a shape or scale, and family={baseline.family!r} "
                 "has no single one. Use a family that has, such as 'weibull', or use strata."
             )
-        scaling = covariate_scaling(cohort.X, cohort.ancillary)
+        scaling = cohort_scaling(cohort)
         model = cls(baseline.family, baseline.model, cohort.positive, encoding, scaling, baseline)
         if cohort.strata is not None and model.n_strata * len(baseline.param_names) > MAX_PARAMS:
             raise ValueError(
@@ -98,14 +98,19 @@ class ParametricModel(Model):
             WorkingLikelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads
         )
 
-    def estimate(self, evaluator: Callable[..., Any], n_rows: int) -> Estimate:
+    def estimate(self, evaluator: Callable[..., Any], n_rows: int, n_coded: int = 0) -> Estimate:
         """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like."""
         n_ancillary = len(self.encoding.ancillary_names)
-        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary)
+        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary, n_coded)
         return self.baseline.estimate(solver)
 
+    def estimate_from(self, cohort: Cohort, n_threads: int | None) -> Estimate:
+        held = cohort.covariates
+        n_coded = len(held.columns) if isinstance(held, CodedMatrix) else 0
+        return self.estimate(self.likelihoods(cohort, n_threads), len(cohort), n_coded)
+
     def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
-        return self.estimate(self.likelihoods(cohort, n_threads), len(cohort)).theta
+        return self.estimate_from(cohort, n_threads).theta
 
     def inputs(self, theta: Floats, rows: NewRows | Cohort) -> Floats:
         """(inputs, rows): what the baseline's kernel takes for each row."""

@@ -53,6 +53,9 @@ class Solver:
     n_coef: int
     n_strata: int
     n_ancillary: int
+    n_coded: int = (
+        0  # coefficients that are looked up by code, and so add little to a Hessian's cost
+    )
     n_iter: int = 0
 
     def climb(
@@ -84,7 +87,9 @@ class Solver:
         )
         if not rough.converged:
             return None
-        if len(start) >= WIDE and type(rough.point) is Quadratic:  # not under constraints
+        n_dense = self.n_coef - self.n_coded + self.n_ancillary
+        n_dense += (len(start) - self.n_coef - self.n_ancillary) // self.n_strata
+        if n_dense >= WIDE and type(rough.point) is Quadratic:  # not under constraints
             guessing = QuasiNewton(partial(evaluate, order=1), rough.point)
             closer = maximize(guessing, rough.params, max_iter=30)
             rough.params, self.n_iter = closer.params, self.n_iter + closer.n_iter

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices
+from icfast.inputs.matrices import CodedMatrix, take_rows
 from icfast.inputs.messages import name_rows
 
 KINDS = ("exact", "left-censored", "interval-censored", "right-censored")
 
 _ROW_FIELDS = (
-    *("lower", "upper", "X", "ancillary", "counts", "sampling_weights", "offset"),
+    *("lower", "upper", "covariates", "ancillary", "counts", "sampling_weights", "offset"),
     *("entry", "cutoff", "cluster", "strata", "ids"),
 )
 
@@ -29,7 +30,7 @@ class Cohort:
 
     lower: Floats
     upper: Floats
-    X: Any  # (n, p), Fortran order, finite; float32 where that holds the input exactly
+    covariates: Any  # X, or a `CodedMatrix` that stands for it
     positive: bool  # whether time runs over (0, inf) rather than the whole line
     ancillary: Any = None  # (n, r), stored as X is
     counts: Floats | None = None
@@ -46,6 +47,17 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self.lower)
+
+    @property
+    def X(self) -> Any:
+        """(n, p), Fortran order, finite; float32 where that holds the input exactly."""
+        held = self.covariates
+        return held.full if isinstance(held, CodedMatrix) else held
+
+    def column(self, j: int) -> Any:
+        """X[:, j], without building the rest of X."""
+        held = self.covariates
+        return held.column(j) if isinstance(held, CodedMatrix) else held[:, j]
 
     @property
     def weights(self) -> Floats | None:
@@ -108,7 +120,7 @@ class Cohort:
     def take(self, rows: Indices) -> Cohort:
         """The cohort of the rows at these positions."""
         taken = {
-            name: np.asfortranarray(values.T.take(rows, axis=-1).T)
+            name: take_rows(values, rows)
             for name in _ROW_FIELDS
             if (values := getattr(self, name)) is not None
         }

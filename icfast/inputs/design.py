@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ from icfast.inputs.covariates import Covariates, column_names
 from icfast.inputs.factors import check_row_by_row, evaluate_factors
 from icfast.inputs.formulas import Factor, Terms, expand_terms
 from icfast.inputs.limits import check_columns, check_size
-from icfast.inputs.matrices import copy_matrix, stack_columns
+from icfast.inputs.matrices import CodedMatrix, copy_matrix, stack_columns
 from icfast.inputs.messages import name_items, refuse_rows
 from icfast.inputs.rows import Sample
 from icfast.inputs.vectors import check_finite
 
 _EXPANSION_CELLS = 1 << 20
+MANY_LEVELS = 10  # from which looking a level up costs less than its columns
 
 
 @dataclass(slots=True)
@@ -73,8 +75,8 @@ class Design:
         return matrix
 
 
-def learn_design(covariates: Covariates, sample: Sample) -> tuple[Design, Any]:
-    """The design of the rows to be fitted, and their matrix."""
+def learn_design(covariates: Covariates, sample: Sample, coded: bool = False) -> tuple[Design, Any]:
+    """The design of the rows to be fitted, and their matrix: if `coded`, maybe a `CodedMatrix`."""
     argument = covariates.argument
     if covariates.matrix is not None:
         width = covariates.matrix.shape[1]
@@ -100,10 +102,25 @@ def learn_design(covariates: Covariates, sample: Sample) -> tuple[Design, Any]:
     check_size(covariates, widths, {text: len(used[text]) for text in used}, sample)
     levels = {text: values[text].levels(positions) for text, positions in used.items()}
     check_row_by_row(covariates, values, transforms, sample)
-    matrix, names = _assemble(covariates, values, levels, sample, None)
+    by_code = _widest_factor(covariates.terms, values, levels) if coded else None
+    matrix, names = _assemble(covariates, values, levels, sample, None, by_code)
     check_columns(argument, len(names), sample)
     terms, by_position = covariates.terms, covariates.by_position
     return Design(argument, names, terms, by_position, levels, transforms), matrix
+
+
+def _widest_factor(terms: Terms, values: dict[str, Any], levels: dict[str, Any]) -> Factor | None:
+    """The treatment-coded main effect of most levels, if they are many and in no other term."""
+    factors = [factor for term in terms for factor in term] if levels else []
+    many = [
+        factor
+        for factor in factors
+        if len(levels.get(factor.text, ())) >= MANY_LEVELS
+        and values[factor.text].contrasts is None
+        and factors.count(factor) == 1
+        and (factor,) in terms
+    ]
+    return max(many, key=lambda factor: len(levels[factor.text]), default=None)
 
 
 def _assemble(
@@ -112,46 +129,78 @@ def _assemble(
     levels: dict[str, list[Any]],
     sample: Sample,
     dtype: Any,
+    by_code: Factor | None = None,
 ) -> tuple[Any, list[str]]:
     for text, labels in levels.items():
         codes = values[text].recode(labels, covariates.describe(text), sample.index, sample.weighed)
         values[text] = replace(values[text], codes=codes, labels=labels)
-    terms = covariates.terms
-    if all(len(term) == 1 for term in terms) and not any(
-        isinstance(value, dict) or getattr(value, "contrasts", None) is not None
-        for value in values.values()
-    ):
-        names = []
-        for text in values:
-            names += [f"{text}[T.{x}]" for x in levels[text][1:]] if text in levels else [text]
+    terms = tuple(term for term in covariates.terms if term != (by_code,))
+    matrix: Any
+    if _are_plain_products(terms, values):
+        names = _product_names(terms, levels)
         single = {value.dtype.char for text, value in values.items() if text not in levels} == {"f"}
-        dtype = dtype or (np.float32 if single else np.float64)
+        dtype = dtype or (np.float32 if single and max(map(len, terms)) == 1 else np.float64)
         matrix = np.empty((sample.size, len(names)), dtype, "F")
-        finite = stack_columns(list(values.values()), matrix, sample.n_threads)
+        columns = [[values[factor.text] for factor in term] for term in terms]
+        finite = stack_columns(columns, matrix, sample.n_threads)
     else:
-        matrix, names, finite = _expand(covariates, values, sample)
+        matrix, names, finite = _expand(covariates.argument, terms, values, sample)
+    if not finite:
+        _refuse_not_finite(covariates, matrix, names, sample)
+    if by_code is not None:
+        before = terms[: covariates.terms.index((by_code,))]
+        if _are_plain_products(before, values):
+            start = len(_product_names(before, levels))
+        else:
+            start = len(expand_terms(before, values, slice(1))[1])
+        names[start:start] = own = _product_names(((by_code,),), levels)
+        matrix = CodedMatrix(matrix, values[by_code.text].codes, range(start, start + len(own)))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"{covariates.argument} gives two columns named {twice!r}. Rename one.")
-    if not finite:
-        _refuse_not_finite(covariates, matrix, names, sample)
     return matrix, names
 
 
+def _are_plain_products(terms: Terms, values: dict[str, Any]) -> bool:
+    """Whether all factors are vectors, or treatment-coded as the term without them is there."""
+    earlier: set[frozenset[Factor]] = {frozenset()}
+    for term in terms:
+        for factor in term:
+            value = values[factor.text]
+            if isinstance(value, dict) or (
+                isinstance(value, Categories)
+                and (value.contrasts is not None or frozenset(term) - {factor} not in earlier)
+            ):
+                return False
+        earlier.add(frozenset(term))
+    return True
+
+
+def _product_names(terms: Terms, levels: dict[str, list[Any]]) -> list[str]:
+    def own(text: str) -> list[str]:
+        return [f"{text}[T.{x}]" for x in levels[text][1:]] if text in levels else [text]
+
+    return [
+        ":".join(reversed(parts))
+        for term in terms
+        for parts in product(*[own(factor.text) for factor in reversed(term)])
+    ]
+
+
 def _expand(
-    covariates: Covariates, values: dict[str, Any], sample: Sample
+    argument: str, terms: Terms, values: dict[str, Any], sample: Sample
 ) -> tuple[Any, list[str], bool]:
-    """Interactions, splines and other contrasts, a block of rows at a time."""
+    """Splines, other contrasts and terms without their margins, a block of rows at a time."""
     matrix, start, step, finite = None, 0, 1024, True
     while matrix is None or start < sample.size:
         rows = slice(start, start + step)
         try:
             with np.errstate(all="ignore"):
-                block, names = expand_terms(covariates.terms, values, rows)
+                block, names = expand_terms(terms, values, rows)
         except (ValueError, TypeError) as error:
-            raise ValueError(f"{covariates.argument} cannot be coded: {error}") from error
+            raise ValueError(f"{argument} cannot be coded: {error}") from error
         if matrix is None:
-            check_columns(covariates.argument, len(names), sample)
+            check_columns(argument, len(names), sample)
             matrix = np.empty((sample.size, len(names)), order="F")
         matrix[rows] = block
         finite &= bool(np.isfinite(block).all())

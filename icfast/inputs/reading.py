@@ -96,7 +96,7 @@ def read_cohort(
         sample = Sample(len(cohort.lower), None, None, n_threads, max_columns, MISSING_REMEDY)
         X = np.empty((sample.size, 0)) if X is None else X
         check_length("X", len(X), "lower", sample.size)
-        design, cohort.X = learn_design(Covariates("X", X), sample)
+        design, cohort.covariates = learn_design(Covariates("X", X), sample)
         return cohort, Encoding(design)
 
     refuse_censored_data(lower)
@@ -152,7 +152,7 @@ def read_cohort(
     merged = {name: combine(group, sample) for name, group in labels.items()}
 
     if encoding is None:
-        learnt = [learn_design(part, sample) for part in parts]
+        learnt = [learn_design(part, sample, coded=part is parts[0]) for part in parts]
         designs: list[Design] = [design for design, _ in learnt]
         matrices = [matrix for _, matrix in learnt]
         encoding = Encoding(
@@ -167,7 +167,7 @@ def read_cohort(
     else:
         pairs = zip(encoding.designs, parts, strict=True)
         matrices = [design.build(part, sample) for design, part in pairs]
-    cohort.X = matrices[0]
+    cohort.covariates = matrices[0]
     if encoding.ancillary is not None:
         cohort.ancillary = matrices[1]
     if encoding.strata_labels is not None:

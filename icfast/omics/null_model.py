@@ -74,7 +74,7 @@ class NullModel(ABC):
         X[:, :-1], X[:, -1] = self.cohort.X, feature
         scaling = covariate_scaling(X, self.cohort.ancillary)
         try:
-            coef, variance = self._fit(replace(self.cohort, X=X), scaling)
+            coef, variance = self._fit(replace(self.cohort, covariates=X), scaling)
         except Stalled:
             return None
         unit = self.unit * scaling[1, self.spec.n_coef]

@@ -179,7 +179,7 @@ def _rotate(model: ParametricModel, cohort: Cohort, columns: Indices) -> tuple[F
 def _with_columns(cohort: Cohort, columns: Indices) -> Cohort:
     """Without what calls for robust errors, which a path does not give."""
     X = np.asfortranarray(cohort.X[:, columns])
-    return replace(cohort, X=X, counts=cohort.weights, sampling_weights=None, cluster=None)
+    return replace(cohort, covariates=X, counts=cohort.weights, sampling_weights=None, cluster=None)
 
 
 def _block(n_rows: int) -> int:

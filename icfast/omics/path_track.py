@@ -55,7 +55,7 @@ class Track:
         # The features' score is a first covariate, with a coefficient of 1.
         self._X = np.zeros((len(cohort), 1 + cohort.X.shape[1]), order="F")
         self._X[:, 1:] = cohort.X
-        rows = replace(cohort, X=self._X, counts=self.shares, sampling_weights=None)
+        rows = replace(cohort, covariates=self._X, counts=self.shares, sampling_weights=None)
         scaling = np.hstack([[[0.0], [1.0]], problem.scaling])
         self._likelihood = WorkingLikelihood(rows, scaling, 1, problem.offset_unit, 1, form.kernel)
         own = np.arange(len(self.shared)) - cohort.X.shape[1]

@@ -93,7 +93,7 @@ def logrank(
     model.fit(cohort, n_threads)
 
     k = len(labels)
-    cohort = replace(cohort, X=np.equal.outer(np.arange(k), codes).astype(np.float32).T)
+    cohort = replace(cohort, covariates=np.equal.outer(np.arange(k), codes).astype(np.float32).T)
     model.scaling = np.repeat([[0.0], [1.0]], k, axis=1)
     point = model.point(cohort, np.zeros(k), n_threads)
     scores, variance = point.of_coef.gradient, Projection(point).information()

@@ -1,0 +1,87 @@
+"""Levels and strata that are looked up by code give what their columns would."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import icfast
+from icfast.inputs.matrices import CodedMatrix
+
+
+def sites(n, n_levels=12, seed=0):
+    rng = np.random.default_rng(seed)
+    site, (x, z) = rng.integers(0, n_levels, n), rng.normal(size=(2, n))
+    time = rng.weibull(1.5, n) * np.exp(0.4 * x + 0.3 * np.sin(site))
+    lower = np.floor(time * 4) / 4
+    return pd.DataFrame(
+        {
+            "lower": np.minimum(lower, 2),
+            "upper": np.where(lower < 2, lower + 0.25, np.inf),
+            "x": x,
+            "z": z,
+            "site": site,
+            "group": rng.integers(0, 3, n),
+            "count": rng.integers(0, 4, n),
+            "home": np.arange(n) // 4,
+            "entry": np.minimum(lower, 2) * rng.uniform(0, 0.5, n),
+        }
+    )
+
+
+def both(frame, **options):
+    coded = icfast.fit("lower", "upper", "x + C(site) + z", data=frame, **options)
+    dummies = pd.get_dummies(frame["site"], drop_first=True)
+    X = np.c_[frame["x"], dummies, frame["z"]]
+    assert isinstance(coded.cohort.covariates, CodedMatrix)
+    assert "full" not in vars(coded.cohort.covariates)
+    assert_array_equal(coded.cohort.X, X)
+    return coded, icfast.fit("lower", "upper", X, data=frame, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"strata": "group"},
+        {"strata": "group", "ancillary": "z", "counts": "count"},
+        {"strata": "group", "model": "ph", "sampling_weights": "count"},
+        {"cluster": "home", "entry": "entry", "offset": "z"},
+        {"family": "exponential", "strata": "group"},
+        {"family": "gengamma", "ancillary": "x"},
+        {"family": "spline", "strata": "group"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("order", ["x", "site", "group"])
+def test_a_coded_factor_equals_its_columns(options, order):
+    coded, dense = both(sites(1500).sort_values(order), **options)
+    assert_allclose(coded.loglik, dense.loglik, rtol=1e-12)
+    assert_allclose(coded.params, dense.params, rtol=1e-6, atol=1e-8)
+    assert_allclose(coded.cov, dense.cov, rtol=1e-6, atol=1e-9)
+
+
+def test_analyses_of_a_coded_fit_equal_those_of_its_columns():
+    coded, dense = both(sites(800))
+    assert_allclose(coded.residuals("dfbeta"), dense.residuals("dfbeta"), atol=1e-8)
+    for j in (3, -2):
+        limits = [fit.profile_interval(fit.param_names[j]) for fit in (coded, dense)]
+        assert_allclose(*limits, rtol=1e-5)
+
+
+def test_levels_that_the_warm_start_misses_cost_no_cold_start():
+    frame = sites(60_000, 40)
+    frame.loc[300:320, "site"], frame.loc[600:620, "site"] = -1, 99
+    coded, dense = both(frame, n_threads=1)
+    assert_allclose(coded.params, dense.params, atol=1e-8)
+    assert coded.n_iter < dense.n_iter
+
+
+def test_results_do_not_depend_on_the_threads():
+    frame = sites(60_000, 40)
+    one, three = (
+        icfast.fit("lower", "upper", "x + C(site)", data=frame, strata="group", n_threads=count)
+        for count in (1, 3)
+    )
+    assert_array_equal(one.params, three.params)
+    assert_array_equal(one.cov, three.cov)
