@@ -28,7 +28,8 @@ def imported(package):
             if isinstance(node, ast.Import):
                 yield from (alias.name.split(".") for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+                folder = ["icfast", *path.relative_to(PACKAGE).parts][: -node.level]
+                yield from (folder + f"{node.module}.{a.name}".split(".") for a in node.names)
 
 
 @pytest.mark.parametrize("package", HEIGHT)
