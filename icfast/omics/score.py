@@ -17,6 +17,7 @@ OK, CONSTANT, COLLINEAR, SEPARATED, ALL_MISSING, INFINITE, NO_INFORMATION = rang
 
 COLLINEAR_SHARE = 1e-10  # of a feature's variation that the covariates leave unexplained
 MOST_DENSE_BASELINE = 36  # parameters; more are multiplied as a sparse matrix
+TOLERATED_EXCESS = 0.05  # of the residuals' variance, which could be chance
 N_CENTRE_ROWS = 15
 
 
@@ -186,7 +187,9 @@ class ScoreTest:
         """The residuals' variance over what the model implies, if it is clearly more than 1."""
         excess, expected = self.slope**2 - self.curvature, np.sum(self.weights * self.curvature)
         total = np.sum(self.weights * excess)
-        is_clear = total > 2 * np.sqrt(np.sum(self.weights * excess**2))
+        # One wild residual inflates its own standard error too, hence the second limit.
+        noise = 2 * np.sqrt(np.sum(self.weights * excess**2))
+        is_clear = total > min(noise, TOLERATED_EXCESS * expected)
         return 1 + total / expected if is_clear or self.is_robust else 1.0
 
 

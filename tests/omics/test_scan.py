@@ -10,7 +10,7 @@ DESIGNS = {
     "counts": {"counts": RNG.integers(0, 4, 400)},
     "weights": {"sampling_weights": RNG.uniform(0, 9, 400), "counts": RNG.integers(1, 3, 400)},
     "clusters": {"cluster": RNG.integers(0, 150, 400), "sampling_weights": RNG.uniform(1, 3, 400)},
-    "strata": {"strata": RNG.integers(0, 2, 400), "offset": RNG.normal(0, 0.2, 400)},
+    "strata": {"strata": RNG.integers(0, 2, 400), "offset": RNG.normal(0, 0.05, 400)},
     "entry": {"entry": RNG.uniform(0, 0.4, 400)},
 }
 MODELS = [
@@ -184,3 +184,12 @@ def test_bad_arguments(study):
             icfast.scan(null, features, **options)
     with pytest.raises(ValueError, match="null_fit is a ndarray"):
         icfast.scan(features, features)
+
+
+def test_a_wrong_family_does_not_inflate_the_statistics():
+    rng = np.random.default_rng(3)
+    time = np.exp(rng.logistic(size=500))
+    time[0] *= 1e5
+    table = icfast.scan(icfast.fit(time, time), rng.normal(size=(500, 3000)), refit="none")
+    assert 0.03 < np.mean(table.p_value < 0.05) < 0.07
+    assert table.p_value.min() > 1e-5
