@@ -14,6 +14,8 @@ from icfast.fitting.newton import ConvergenceError, maximize
 
 MAX_ESCAPES = 4
 MAX_DOUBLINGS = 20  # a limit more than a million standard errors away counts as infinite
+JUMP = 1e-3  # a root that misses its target by this share is a break in the profile
+LEVEL = 1e-7  # a profile that has fallen, then changes by less over a doubling, has levelled off
 
 
 def hold_coordinate(
@@ -79,13 +81,22 @@ def likelihood_limits(
         return math.sqrt(min(max(2 * fall, 0.0), 1e4 * z * z)) - z
 
     def limit(side: float) -> float:
-        inside, outside = 0.0, side * 1.1 * z
+        inside, outside, jumped = 0.0, side * 1.1 * z, False
         for _ in range(MAX_DOUBLINGS):
             outside = max(outside, (floor - estimate) / se)
             if excess(outside) > 0:
-                return estimate + se * float(brentq(excess, inside, outside, xtol=1e-9 * z))
+                outside = float(brentq(excess, inside, outside, xtol=1e-9 * z))
+                if abs(excess(outside)) < JUMP * z:
+                    return estimate + se * outside
+                # The profile is continuous, so the search for the other parameters broke down.
+                # Go on once from the nearer starts now known; beyond that nothing is excluded.
+                if jumped or excess(outside) > 0:
+                    break
+                jumped = True
             if outside == (floor - estimate) / se:
                 return floor
+            if excess(inside) > -0.99 * z and abs(excess(outside) - excess(inside)) < LEVEL * z:
+                break
             inside, outside = outside, 2 * outside
         return side * math.inf
 
