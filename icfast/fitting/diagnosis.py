@@ -34,11 +34,16 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
             "trend with the time of inspection, so the best curve is flat and the spread "
             "infinite. Use family='exponential', whose shape is fixed, or a binary regression."
         )
+    cause = "With strata or ancillary covariates, the data may not determine each baseline."
+    if cohort.entry is not None or cohort.cutoff is not None:
+        cause = (
+            "Rows show only the shape of the curve between entry and cutoff, which a distribution "
+            "lying far outside those windows may match as well as any."
+        )
     return ConvergenceError(
         stalled.hint
         or "The fit did not reach a maximum: the likelihood is flat, or still rising, as a "
-        "parameter grows without limit. With truncation, strata or ancillary covariates, the "
-        "data may not determine each baseline. Use a simpler family or fewer terms."
+        f"parameter grows without limit. {cause} Use a simpler family or fewer terms."
     )
 
 

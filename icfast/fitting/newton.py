@@ -103,7 +103,8 @@ def _backtrack(
     for _ in range(60):
         moved = params + step
         trial = evaluate(moved)
-        shortfall = point.value + 1e-4 * gain - point.rounding - trial.value
+        # Each value counts at its lowest, as far out under truncation it is mostly rounding.
+        shortfall = point.value - 2 * point.rounding + 1e-4 * gain - (trial.value - trial.rounding)
         if shortfall <= 0 and trial.is_finite():
             return moved, trial
         shrink = 0.5 if shortfall < 10 * gain else 0.2
@@ -118,7 +119,7 @@ def _extend(
     for _ in range(10):
         moved = params + step
         trial = evaluate(moved)
-        if not (trial.value > point.value + point.rounding and trial.is_finite()):
+        if not (trial.value - trial.rounding > point.value and trial.is_finite()):
             break
         params, point, step = moved, trial, 2 * step
     return params, point

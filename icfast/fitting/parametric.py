@@ -98,16 +98,24 @@ class ParametricModel(Model):
             WorkingLikelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads
         )
 
-    def estimate(self, evaluator: Callable[..., Any], n_rows: int, n_coded: int = 0) -> Estimate:
-        """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like."""
+    def estimate(self, evaluator: Callable[..., Any], n_rows: int, **traits: Any) -> Estimate:
+        """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like.
+
+        `traits` are the optional fields of `Solver`.
+        """
         n_ancillary = len(self.encoding.ancillary_names)
-        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary, n_coded)
+        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary, **traits)
         return self.baseline.estimate(solver)
 
     def estimate_from(self, cohort: Cohort, n_threads: int | None) -> Estimate:
-        held = cohort.covariates
-        n_coded = len(held.columns) if isinstance(held, CodedMatrix) else 0
-        return self.estimate(self.likelihoods(cohort, n_threads), len(cohort), n_coded)
+        held, weights = cohort.covariates, cohort.sampling_weights
+        return self.estimate(
+            self.likelihoods(cohort, n_threads),
+            len(cohort),
+            n_coded=len(held.columns) if isinstance(held, CodedMatrix) else 0,
+            truncated=cohort.entry is not None or cohort.cutoff is not None,
+            subject_weight=1.0 if weights is None else np.average(weights, weights=cohort.counts),
+        )
 
     def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
         return self.estimate_from(cohort, n_threads).theta

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import tee
 from typing import NamedTuple, Protocol
 
 from icfast._kernels.quadratic import Quadratic
@@ -12,6 +13,7 @@ from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
 from icfast.fitting.newton import Ascent, P, maximize
 from icfast.fitting.quasi_newton import QuasiNewton
+from icfast.fitting.restarts import highest
 
 WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
 WARM_START_ROWS = 30_000
@@ -53,16 +55,19 @@ class Solver:
     n_coef: int
     n_strata: int
     n_ancillary: int
-    n_coded: int = (
-        0  # coefficients that are looked up by code, and so add little to a Hessian's cost
-    )
+    n_coded: int = 0  # coefficients looked up by code, which add little to a Hessian's cost
+    truncated: bool = False
+    subject_weight: float = 1.0  # the mean sampling weight, whose scale must change nothing
     n_iter: int = 0
 
     def climb(
         self, kernel: RowModel, starts: Iterable[Floats], *, with_ancillary: bool = True
     ) -> Estimate:
         """The maximum from the first of `starts` that has a finite likelihood; or `Stalled`."""
-        ascent = self.ascend(self.evaluator(kernel, with_ancillary), starts)
+        evaluate, (starts, again) = self.evaluator(kernel, with_ancillary), tee(starts)
+        ascent = self.ascend(evaluate, starts)
+        if self.truncated:
+            ascent = highest(evaluate, ascent, next(again), self.n_rows, self.subject_weight)
         cov = ascent.point.covariance() if ascent.converged else None
         if cov is None:
             raise Stalled(ascent.params)

@@ -1,0 +1,54 @@
+"""Looks beyond a first climb, for truncated likelihoods.
+
+These can have several maxima, a ridge to infinity that rises above them all, or an edge at
+infinite spread against which a climb gets stuck.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from icfast._kernels.quadratic import Quadratic
+from icfast._typing import Floats
+from icfast.fitting.newton import Ascent, maximize
+
+LOOSE = 0.05  # a standard error, over 1 + |parameter|, above which other maxima may be near
+MAX_WORK = 200_000  # rows times parameters; in larger fits only a rare group's term is loose
+DISTANCES = (-3, 3, -9, 9, -27, 27)  # in standard errors
+N_AXES = 3  # the loosest ones
+HOPELESS = 60.0  # a fall in log-likelihood from which no climb is tried
+GAIN = 1e-6  # less is the same maximum
+
+
+def highest(
+    evaluate: Callable[..., Quadratic],
+    first: Ascent[Quadratic],
+    start: Floats,
+    n_rows: int,
+    weight: float,
+) -> Ascent[Quadratic]:
+    """The highest end of any climb, converged or not. `weight` is the mean sampling weight."""
+
+    def best_of(best: Ascent[Quadratic], starts: Iterable[Floats]) -> Ascent[Quadratic]:
+        for other in (maximize(evaluate, start, max_iter=100) for start in starts):
+            if other.value - other.point.rounding > best.value + weight * GAIN:
+                best = other
+        return best
+
+    best = first if first.converged else best_of(first, [start / 4, start * 4])
+    if max(n_rows, len(start) ** 2) * len(start) > MAX_WORK:
+        return best
+    while best.converged and (cov := best.point.covariance()) is not None:
+        if (np.sqrt(weight * cov.diagonal()) < LOOSE * (1 + abs(best.params))).all():
+            break
+        variances, axes = np.linalg.eigh(weight * cov)
+        steps = (axes * np.sqrt(abs(variances))).T[-N_AXES:]
+        starts = (best.params + distance * step for step in steps for distance in DISTANCES)
+        floor = best.value - weight * HOPELESS
+        higher = best_of(best, [start for start in starts if evaluate(start, 0).value > floor])
+        if higher is best:
+            break
+        best = higher
+    return best

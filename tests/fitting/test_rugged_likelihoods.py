@@ -1,0 +1,74 @@
+"""Likelihoods far from quadratic: truncated fits, and profiles that level off."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import xlogy
+
+import icfast
+
+
+def narrow_windows(seed, n, effect):
+    rng = np.random.default_rng(seed)
+    x, start = rng.normal(size=n), rng.uniform(0, 0.7, n)
+    entry, cutoff = icfast.Weibull(1, 1).quantile([start, start + 0.28])
+    times = icfast.Weibull(1, np.exp(effect * x)).sample(None, entry, cutoff, rng)
+    return times, x, entry, cutoff
+
+
+def weibull_loglik(params, times, x, entry, cutoff):
+    coef, intercept, log_sigma = params
+    z, a, b = (np.log([times, entry, cutoff]) - intercept - coef * x) / np.exp(log_sigma)
+    window = np.log(-np.expm1(np.exp(a) - np.exp(b)))
+    return np.sum(z - log_sigma - np.log(times) - (np.exp(z) - np.exp(a)) - window)
+
+
+def climb_from(start, rows):
+    found = minimize(lambda params: -weibull_loglik(params, *rows), start, method="Nelder-Mead")
+    return -found.fun
+
+
+def fit(rows, **options):
+    times, x, entry, cutoff = rows
+    return icfast.fit(times, times, x, entry=entry, cutoff=cutoff, **options)
+
+
+@pytest.mark.parametrize("weight", [1.0, 1e-4, 1e4])
+def test_the_higher_of_two_maxima_is_kept(weight):
+    rows = narrow_windows(300, 40, 2.0)
+    result = fit(rows, sampling_weights=np.full(40, weight))
+    assert result.loglik / weight == pytest.approx(weibull_loglik(result.params, *rows))
+    assert result.loglik / weight > climb_from([2, 0, 0], rows) + 1
+
+
+def test_a_maximum_below_a_ridge_to_infinity_is_refused():
+    with pytest.raises(icfast.ConvergenceError, match="between entry and cutoff"):
+        fit(narrow_windows(151, 40, 2.0))
+
+
+@pytest.mark.parametrize("seed", [183, 224, 227, 358])
+def test_a_climb_stuck_at_infinite_spread_is_no_refusal(seed):
+    rows = narrow_windows(seed, 300, 0.5)
+    assert fit(rows).loglik == pytest.approx(climb_from([0.5, 0, 0], rows), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("seed", "family", "name", "side"),
+    [
+        (8, "weibull", "x0", 0),
+        (8, "weibull", "intercept", 0),
+        (18, "gamma", "x0", 0),
+        (7, "gompertz", "intercept", 1),
+        (79, "gompertz", "intercept", 1),
+    ],
+)
+def test_a_profile_that_levels_off_has_no_limit(seed, family, name, side):
+    """Far out the curve is flat in time, which leaves one share of events for each arm."""
+    rng, arm = np.random.default_rng(seed), np.arange(20) % 2
+    schedule = icfast.Schedule(rng.uniform(0.5, 7, (20, 1)))
+    lower, upper = icfast.simulate(icfast.Weibull(1.5, 4), schedule, rng=rng)
+    result = icfast.fit(lower, upper, arm, family=family)
+    events = np.bincount(arm, upper < np.inf)
+    flat = np.sum(xlogy(events, events / 10) + xlogy(10 - events, 1 - events / 10))
+    assert 2 * (result.loglik - flat) < 3.84
+    assert np.isinf(result.profile_interval(name)[side])
