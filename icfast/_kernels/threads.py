@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,12 +19,13 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 MAX_THREADS = 1024
+within_block = ContextVar("within_block", default=False)  # where the cores are already shared out
 
 
 def thread_count(n_threads: int | None) -> int:
     """The threads to use: `n_threads`, else ``ICFAST_NUM_THREADS``, else every usable core."""
     if n_threads is None:
-        return _default_count()
+        return 1 if within_block.get() else _default_count()
     if isinstance(n_threads, bool) or not isinstance(n_threads, Integral) or n_threads < 1:
         raise ValueError(
             f"n_threads must be a positive integer, or None for every core; got {n_threads!r}."

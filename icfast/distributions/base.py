@@ -43,6 +43,7 @@ class Distribution(Batch):
     """Whether times are positive, so that a lower bound of 0 is an open end."""
 
     _full_support = False  # whether every interval is known to have some probability
+    _kinks: Floats = np.empty(0)  # the times at which the hazard is not smooth
 
     def log_prob(self, lower: UserData, upper: UserData, *, n_threads: int | None = None) -> Floats:
         """log P(lower < T <= upper), or the log density where ``lower == upper``.

@@ -22,7 +22,7 @@ class Conditional(Distribution):
             "The time given",
             "one that can pass without the event",
         )
-        self.whole, self.positive = whole, whole.positive
+        self.whole, self.positive, self._kinks = whole, whole.positive, whole._kinks
         self._values = {"start": np.asarray(np.maximum(start, whole._origin))}
 
     def __repr__(self) -> str:

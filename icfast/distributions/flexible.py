@@ -10,9 +10,10 @@ from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
 from icfast._kernels.links import Link
 from icfast._typing import Floats, UserData
 from icfast.distributions.base import Distribution
-from icfast.distributions.generic import LARGEST
+from icfast.distributions.generic import LARGEST, restricted_mean
 from icfast.distributions.links import STANDARD
 from icfast.distributions.parameters import Parameter, brief, require
+from icfast.distributions.tabulation import tabulated
 from icfast.inputs.numbers import as_floats
 
 MAX_KNOTS = 100  # a row's Hessian grows with the square of their number
@@ -44,7 +45,7 @@ class _WithKnots(Distribution):
     knots: Floats
 
     def _add_weights(self, given: UserData, name: str, size: int) -> None:
-        weights = as_floats(given, name)
+        weights, self._kinks = as_floats(given, name), self.knots
         if weights.shape[-1:] != (size,):
             raise ValueError(
                 f"{name} must have {size} values on its last axis for {len(self.knots)} knots; "
@@ -221,6 +222,9 @@ class Spline(_WithKnots):
             share = _invert_cubic(*(np.broadcast_to(part, shape)[inside] for part in parts))
             t[inside] = knots[m] * np.exp(length * share)
         return t
+
+    def _restricted_mean(self, t: Floats) -> Floats:
+        return tabulated(restricted_mean, self, t, "intercept")
 
 
 def _times(rate: Floats, length: Floats) -> Floats:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._typing import Floats, Indices, Mask
 from icfast.distributions.parameters import require
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 LARGEST = np.finfo(float).max
 # Quadrature starts with panels between these cumulative hazards, so that it misses no steep fall.
 PANEL_HAZARDS = np.array([1e-17, 1e-6, 0.02, 1.0, 6.0, 40.0, 1500.0])
-QUADRATURE_ROWS, DRAW_ROWS = 4096, 32_768  # at a time, which bounds the memory
+QUADRATURE_ROWS, DRAW_ROWS = 1024, 16_000  # at a time, which bounds the memory
 
 
 def first_time(reached: Callable[[Floats], Mask], lower: Floats, upper: Floats) -> Floats:
@@ -42,20 +43,20 @@ def draw(
     d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
 ) -> Floats:
     """The `uniform` quantiles of `d` within the bounds."""
-    shape, t = uniform.shape, np.empty(uniform.size)
-    for start in range(0, t.size, DRAW_ROWS):
-        block = slice(start, min(start + DRAW_ROWS, t.size))
-        part = d._rows(shape, np.arange(block.start, block.stop)) if d.batch_shape else d
-        low, high, share = (_at(x, shape, block) for x in (lower, upper, uniform))
-        t[block] = _draw_rows(part, low, high, share, n_threads)
+    shape = uniform.shape
+
+    def work(block: slice) -> Floats:
+        rows = np.arange(block.start, block.stop)
+        part = d._rows(shape, rows) if d.batch_shape else d
+        return _draw_rows(part, *(_at(x, shape, block) for x in (lower, upper, uniform)))
+
+    t = np.concatenate(map_rows(work, uniform.size, DRAW_ROWS, n_threads))
     possible = ~np.isnan(t).reshape(shape)
     require(possible, "(lower, upper]", "an interval in which the event can happen")
     return t.reshape(shape)
 
 
-def _draw_rows(
-    d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
-) -> Floats:
+def _draw_rows(d: Distribution, lower: Floats, upper: Floats, uniform: Floats) -> Floats:
     """Invert the cumulative hazard, or bisect where that would err by 1e-7 in probability."""
     uniform = np.maximum(uniform, 2.0**-54)
     before = d._cumulative_hazard(lower)
@@ -67,23 +68,19 @@ def _draw_rows(
     t = np.where(lower == upper, upper, t)
     rows = np.flatnonzero(~resolved & (lower < upper))
     if rows.size:
-        t[rows] = _bisect(
-            d._rows(t.shape, rows), lower[rows], upper[rows], uniform[rows], n_threads
-        )
+        t[rows] = _bisect(d._rows(t.shape, rows), lower[rows], upper[rows], uniform[rows])
     return t
 
 
-def _bisect(
-    d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
-) -> Floats:
+def _bisect(d: Distribution, lower: Floats, upper: Floats, uniform: Floats) -> Floats:
     """NaN for an interval without probability."""
-    (whole,) = d._log_prob(lower, upper, 0, n_threads)
+    (whole,) = d._log_prob(lower, upper)
     early = uniform < 0.5  # measure from the nearer end, where the share is known precisely
     target = whole + np.log(np.where(early, uniform, 1 - uniform))
 
     def reached(t: Floats) -> Mask:
         piece = np.where(early, lower, t), np.where(early, t, upper)
-        return (d._log_prob(*piece, 0, n_threads)[0] >= target) == early
+        return (d._log_prob(*piece)[0] >= target) == early
 
     edge: Floats | float = np.nan
     if d._full_support:  # the log-probability overflowed: all of it is at the end nearer the bulk
@@ -96,9 +93,13 @@ def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> F
     shape = d._broadcast(t=t)
     result = np.zeros(shape)
     all_rows = np.flatnonzero(np.broadcast_to(wanted, shape))
-    for start in range(0, all_rows.size, QUADRATURE_ROWS):
-        rows = all_rows[start : start + QUADRATURE_ROWS]
+
+    def work(block: slice) -> None:
+        rows = all_rows[block]
         result.flat[rows] = _area_under_survival(d._rows(shape, rows), _at(t, shape, rows))
+
+    if all_rows.size:
+        map_rows(work, all_rows.size, QUADRATURE_ROWS)
     return result
 
 
@@ -106,6 +107,8 @@ def _area_under_survival(d: Distribution, t: Floats) -> Floats:
     floor = np.finfo(float).smallest_subnormal if d.positive else -LARGEST
     edges = d._inverse_cumulative_hazard(PANEL_HAZARDS[:, None])
     edges = np.clip(np.minimum(edges, t), floor, LARGEST / 8)
+    kinks = np.clip(np.reshape(d._kinks, (-1, 1)), edges[0], edges[-1])
+    edges = np.sort(np.concatenate([edges, kinks]), axis=0)
     total = edges[0].copy()  # until then, survival is 1 to the last bit
     if d.positive:
         # Beyond the largest double, survival goes on as a power of time.
@@ -151,7 +154,8 @@ def _gauss_legendre() -> tuple[Floats, Floats]:
 
 
 def _at(values: Floats, shape: tuple[int, ...], rows: Indices | slice) -> Floats:
-    return np.broadcast_to(values, shape).flat[rows]
+    values = np.broadcast_to(values, shape)
+    return values.ravel()[rows] if values.flags.c_contiguous else values.flat[rows]
 
 
 def _ordered(bits: Indices) -> Indices:

@@ -9,6 +9,7 @@ from icfast._typing import Floats, UserData
 from icfast.distributions import generic
 from icfast.distributions.base import Distribution
 from icfast.distributions.parameters import Parameter
+from icfast.distributions.tabulation import tabulated
 
 
 class Gompertz(Distribution):
@@ -55,6 +56,9 @@ class Gompertz(Distribution):
         return np.where((t == np.inf) & (self.shape > 0), overflowed, t)
 
     def _restricted_mean(self, t: Floats) -> Floats:
+        return tabulated(Gompertz._area, self, t, "rate", log=True)
+
+    def _area(self, t: Floats) -> Floats:
         endless = (self.shape < 0) & (t == np.inf)
         return np.where(endless, np.inf, generic.restricted_mean(self, t, ~endless))
 

@@ -12,6 +12,7 @@ from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, UserData
 from icfast.distributions import generic
 from icfast.distributions.base import Distribution, run_kernel
+from icfast.distributions.gamma import ZERO, Gamma
 from icfast.distributions.links import STANDARD, special
 from icfast.distributions.parameters import Parameter
 
@@ -135,7 +136,8 @@ class Weibull(_ShapeScale):
 
     def _restricted_mean(self, t: Floats) -> Floats:
         hazard, power = self._cumulative_hazard(t), 1 / self.shape
-        area = self._mean() * special().gammainc(power, hazard)
+        (log_share,) = Gamma(np.minimum(power, 50), 1)._log_prob(ZERO, np.maximum(hazard, 1e-17))
+        area = self._mean() * np.exp(log_share)
         overflows = self.shape < 0.02  # the gamma function, while its incomplete share underflows
         area = np.where(overflows, generic.restricted_mean(self, t, overflows), area)
         return np.where(hazard < 1e-17, t, area)

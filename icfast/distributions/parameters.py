@@ -89,7 +89,9 @@ class Batch:
     def _rows(self, shape: tuple[int, ...], rows: Indices) -> Self:
         """The rows at these flat positions, when the parameters are broadcast to `shape`."""
         shape = shape or (1,)
-        return self._select(shape, np.unravel_index(rows, shape), rows.shape)
+        return self._select(
+            shape, rows if len(shape) == 1 else np.unravel_index(rows, shape), rows.shape
+        )
 
     def _broadcast(self, **arrays: Floats) -> tuple[int, ...]:
         """The shape of a result that depends on the parameters and on these arrays."""

@@ -14,6 +14,7 @@ from icfast.distributions.conditional import Conditional
 from icfast.distributions.links import STANDARD
 from icfast.distributions.location_scale import ExtremeValue, Logistic
 from icfast.distributions.parameters import Parameter, require
+from icfast.distributions.tabulation import tabulated
 
 CELLS = 1 << 18  # rows by steps at a time, which bounds the memory of a mean
 TIE = 1e-9  # a height this close to a quantile's has reached it, as the fit is no more precise
@@ -116,7 +117,10 @@ class StepDistribution(Distribution):
         height = self._latent._draw(*bounds, uniform, n_threads)
         return np.where(exact, upper, self.steps.time_of(height, self._stratum))
 
-    def _restricted_mean(self, t: Floats, start: Floats | float = -np.inf) -> Floats:
+    def _restricted_mean(self, t: Floats) -> Floats:
+        return tabulated(StepDistribution._mean_given, self, t, "shift")
+
+    def _mean_given(self, t: Floats, start: Floats | float = -np.inf) -> Floats:
         """E[min(T, t) | T > start]."""
         columns = np.broadcast_arrays(t, start, self._values["shift"], self._stratum)
         t, start, shift, strata = (column.ravel() for column in columns)
@@ -151,4 +155,4 @@ class _ConditionalSteps(Conditional):
         return np.where(hazard == 0, t, np.maximum(t, first))
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return self.whole._restricted_mean(t, self._start)
+        return self.whole._mean_given(t, self._start)

@@ -16,13 +16,20 @@ LOWER = np.random.default_rng(0).exponential(3, 150_001)
 def results(n_threads):
     d = icfast.LogNormal(1, 0.7)
     draws = d.sample(None, LOWER, LOWER + 1, rng=1, n_threads=n_threads)
-    return draws, *d.log_prob_hess(LOWER, LOWER + 1, n_threads=n_threads)
+    others = icfast.Gamma(2, 0.5), icfast.Spline([1, 2, 5], LOWER / 9, [0.5, 2])
+    more = [other.sample(None, LOWER, LOWER + 1, rng=1, n_threads=n_threads) for other in others]
+    return draws, *more, *d.log_prob_hess(LOWER, LOWER + 1, n_threads=n_threads)
 
 
 @pytest.mark.parametrize("n_threads", [2, 3, 16, None])
 def test_bit_identical_at_any_count(n_threads):
     for got, wanted in zip(results(n_threads), results(1), strict=True):
         assert_array_equal(got, wanted)
+
+
+def test_draws_on_one_thread_use_no_other(monkeypatch):
+    monkeypatch.setattr("icfast._kernels.threads._pool", None)
+    assert len(results(1)[1]) == len(LOWER)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")

@@ -1,0 +1,47 @@
+"""Many rows share their means through a table; a few rows at a time never do."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import icfast
+from icfast.distributions import tabulation
+
+RNG = np.random.default_rng(0)
+LEVEL = np.r_[RNG.normal(0, 1, 1500), RNG.normal(-30, 0.2, 100), RNG.normal(9, 0.2, 100), 300]
+KNOTS = [0.5, 1.0, 2.5, 3.0, 8.0]
+SLOPES = np.array([[0.7, 2.0, 0.3, 1.4], [0.05, 9.0, 0.0, 1.1], [1.0, 1.0, 1.0, 0.0]])
+STRATUM = np.arange(len(LEVEL)) % 3
+
+
+def steps():
+    lower = RNG.exponential(2, 200).round(1)
+    fit = icfast.fit(lower, lower + 1, RNG.normal(size=200), family="semiparametric")
+    return fit.distribution(LEVEL / fit.coef[0])
+
+
+@pytest.mark.parametrize("t", [0.01, np.inf, np.where(STRATUM, 2.7, abs(LEVEL))])
+@pytest.mark.parametrize(
+    "d",
+    [
+        icfast.Spline(KNOTS, LEVEL, SLOPES[STRATUM]),
+        icfast.Spline(KNOTS, LEVEL, SLOPES[STRATUM], "po"),
+        icfast.Gompertz(np.array([-0.3, 0.0, 2.0])[STRATUM], np.exp(LEVEL)),
+        steps(),
+    ],
+    ids=["ph", "po", "gompertz", "steps"],
+)
+def test_table_agrees_with_rows_taken_alone(d, t):
+    few = slice(None, None, 10)
+    assert len(LEVEL[few]) < tabulation.FEWEST_ROWS < len(LEVEL)
+    alone = d[few].restricted_mean(np.broadcast_to(t, LEVEL.shape)[few])
+    assert_allclose(d.restricted_mean(t)[few], alone, rtol=1e-12)
+
+
+def test_table_of_rows_by_times_matches_the_closed_form():
+    level, times = LEVEL[:1500, None], np.array([0, 0.3, 4, np.inf])
+    d = icfast.Spline(KNOTS, level, [1.7] * 4)
+    mean = 2.5 * np.exp(-level / 1.7) * special.gamma(1 + 1 / 1.7)
+    share = special.gammainc(1 / 1.7, np.exp(level) * (times / 2.5) ** 1.7)
+    assert_allclose(d.restricted_mean(times), mean * share, rtol=1e-13)
