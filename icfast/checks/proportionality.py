@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._kernels import rowwise
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
@@ -26,7 +27,7 @@ from icfast.fitting.sandwich import cluster_totals, needs_sandwich, squared_weig
 if TYPE_CHECKING:
     import pandas as pd
 
-BLOCK_CELLS = 1 << 17
+BLOCK_CELLS = 1 << 16
 NARROW = 1e-5  # a secant over less than this is taken over this much instead
 NEGLIGIBLE = 1e-9  # of the information that a parameter would have alone
 # Other baselines are free to bend, which these powers of their own CDF stand in for.
@@ -127,7 +128,7 @@ class _Directions:
             before = np.nextafter(self.lower, -np.inf)
             self.lower = np.where(self.lower == self.upper, before, self.lower)
         # Each row's linear predictor, from that of the average subject, whose z is h(t).
-        effect = fit.spec.standardise(self.cohort.X) @ (fit.coef / fit.spec.scaling[1])
+        effect = fit.spec.effect(self.cohort.X, fit.coef / fit.spec.scaling[1])
         effect += 0.0 if self.cohort.offset is None else self.cohort.offset
         self.effect = effect - np.average(effect, weights=self.weights)
         self.alone = np.zeros(2 * len(fit.names))
@@ -141,20 +142,23 @@ class _Directions:
         block = max(BLOCK_CELLS // size, 256)
         for rows in self.cohort.rows_by_stratum(self.fit.spec.n_strata):
             rows = rows[self.weights[rows] > 0]
-            total, curvature, kept = np.zeros(own + size), np.zeros((own + size,) * 2), []
-            for start in range(0, len(rows), block):
-                part = rows[start : start + block]
-                scores, more = self._terms(part)
-                total += scores @ self.weights[part]
-                curvature += more
-                kept += [scores] * robust
+            if not len(rows):
+                continue
+            work = partial(self._sums, rows, robust)
+            parts = map_rows(work, len(rows), block, self.fit.n_threads)
+            total, curvature = (np.sum([part[k] for part in parts], axis=0) for k in (0, 1))
             beyond = _residual_map(curvature, own)
             self.alone += curvature.diagonal()[own:]
             score += beyond @ total
             information += beyond @ curvature @ beyond.T
-            if row_scores is not None and kept:
-                row_scores[rows] = (beyond @ np.hstack(kept)).T
+            if row_scores is not None:
+                row_scores[rows] = (beyond @ np.hstack([part[2] for part in parts])).T
         return score, information, row_scores
+
+    def _sums(self, rows: Indices, keep: bool, block: slice) -> tuple[Floats, Floats, Any]:
+        """A block's total score and information, and its rows' scores if they are to be kept."""
+        scores, information = self._terms(rows[block])
+        return scores @ self.weights[rows[block]], information, scores if keep else None
 
     def _terms(self, rows: Indices) -> tuple[Floats, Floats]:
         """The rows' scores, as (parameters, rows), and their total information."""

@@ -139,9 +139,8 @@ class Distribution(Batch):
         >>> bool(200 < draws.min() < draws.max() < 200.1)
         True
         """
-        lower, upper = self._read_bounds(
-            self._origin if lower is None else lower, np.inf if upper is None else upper
-        )
+        lower, upper = self._origin if lower is None else lower, np.inf if upper is None else upper
+        lower, upper = read_bounds(lower, upper, positive=self.positive, n_threads=n_threads)
         shape = self._sample_shape(size, lower=lower, upper=upper)
         thread_count(n_threads)
         uniform = np.random.default_rng(rng).random(shape)
@@ -217,15 +216,13 @@ class Distribution(Batch):
             for column in (lower, upper, *self._inputs())
         ]
 
-    def _read_bounds(self, lower: UserData, upper: UserData) -> tuple[Floats, Floats]:
-        return read_bounds(lower, upper, positive=self.positive)
-
     def _read_log_prob(
         self, lower: UserData, upper: UserData, order: int, n_threads: int | None
     ) -> tuple[Floats, ...]:
         if n_threads is not None:
             thread_count(n_threads)  # refused also when the input is too small for threads
-        logp, *derivatives = self._log_prob(*self._read_bounds(lower, upper), order, n_threads)
+        lower, upper = read_bounds(lower, upper, positive=self.positive, n_threads=n_threads)
+        logp, *derivatives = self._log_prob(lower, upper, order, n_threads)
         return (logp[()], *derivatives)
 
     def _read_times(self, given: UserData) -> tuple[Floats, tuple[int, ...]]:

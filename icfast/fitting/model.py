@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats
 from icfast.inputs.matrices import CodedMatrix
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from icfast.inputs.cohort import Cohort
     from icfast.inputs.encoding import Encoding, NewRows
 
+BLOCK_CELLS = 1 << 16
 RATIO_NAMES = {"aft": "time_ratio", "ph": "hazard_ratio", "po": "odds_ratio"}
 
 
@@ -75,6 +77,12 @@ class Model(ABC):
         """Covariates in working units; `first` is p for the ancillary ones."""
         centre, per_scale = self.scaling[:, first : first + X.shape[1]]
         return (X - centre) * per_scale
+
+    def effect(self, X: Floats, coef: Floats, first: int = 0) -> Floats:
+        """``standardise(X, first) @ coef``, without a second X."""
+        centre, per_scale = self.scaling[:, first : first + X.shape[1]]
+        coef, block = coef * per_scale, 1 + BLOCK_CELLS // (1 + len(coef))
+        return np.concatenate(map_rows(lambda rows: (X[rows] - centre) @ coef, len(X), block))
 
     def jacobian(self, theta: Floats) -> Floats:
         """The public parameters' derivatives by theta."""

@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._kernels import rowwise
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.likelihood import WorkingLikelihood
-from icfast.fitting.model import Model, cohort_scaling
+from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling
 from icfast.fitting.profile import hold_coordinate
 from icfast.fitting.solver import Estimate, Solver
 from icfast.inputs.cohort import Cohort
@@ -123,13 +124,15 @@ class ParametricModel(Model):
     def inputs(self, theta: Floats, rows: NewRows | Cohort) -> Floats:
         """(inputs, rows): what the baseline's kernel takes for each row."""
         coef, intercepts, ancillary = self.split(theta)
-        strata = np.zeros(len(rows.X), np.intp) if rows.strata is None else rows.strata
-        inputs = intercepts.T.take(strata, axis=1)
-        inputs[0] += self.standardise(rows.X) @ coef
+        if rows.strata is None:
+            inputs = intercepts.T.repeat(len(rows.X), axis=1)
+        else:
+            inputs = intercepts.T.take(rows.strata, axis=1)
+        inputs[0] += self.effect(rows.X, coef)
         if rows.offset is not None:
             inputs[0] += rows.offset / self.baseline.coef_units[0]
         if rows.ancillary is not None:
-            inputs[1] += self.standardise(rows.ancillary, self.n_coef) @ ancillary
+            inputs[1] += self.effect(rows.ancillary, ancillary, self.n_coef)
         return inputs
 
     def distribution(self, theta: Floats, rows: NewRows | Cohort) -> Distribution:
@@ -141,15 +144,21 @@ class ParametricModel(Model):
     def cumulative_hazard_se(
         self, theta: Floats, cov: Floats, rows: NewRows, times: Floats, given: Floats | None
     ) -> Floats:
-        inputs = self.inputs(theta, rows)
-        gradient = self._log_survival_gradient(inputs, times)
-        if given is not None:
-            gradient -= self._log_survival_gradient(inputs, given)
-        # Divided by its size, as its square may underflow.
-        size = np.abs(gradient).max(axis=-1, keepdims=True)
-        gradient /= np.where(size > 0, size, 1.0)
-        variance = np.sum((gradient @ self._input_cov(cov, rows)) * gradient, axis=-1)
-        return size[..., 0] * np.sqrt(np.maximum(variance, 0.0))
+        def work(block: slice) -> Floats:
+            part = rows.take(block) if len(rows) > 1 else rows
+            inputs = self.inputs(theta, part)
+            gradient = self._log_survival_gradient(inputs, times[block].T)
+            if given is not None:
+                gradient -= self._log_survival_gradient(inputs, given[block].T)
+            # Divided by its size, as its square may underflow.
+            size = np.abs(gradient).max(axis=0)
+            gradient /= np.where(size > 0, size, 1.0)
+            spread = np.einsum("jkr,ktr->jtr", self._input_cov(cov, part), gradient)
+            return (size * np.sqrt(np.maximum((spread * gradient).sum(axis=0), 0.0))).T
+
+        k = len(self.baseline.param_names)
+        cells = len(cov) + k * (k + times.shape[1])
+        return np.concatenate(map_rows(work, len(times), 1 + 2 * BLOCK_CELLS // cells))
 
     def profile(
         self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
@@ -164,29 +173,28 @@ class ParametricModel(Model):
         return lambda value: greatest(theta[j] + (value - params[j]) / scale)
 
     def _log_survival_gradient(self, inputs: Floats, times: Floats) -> Floats:
+        """(inputs, times, rows), for `times` of shape (times, rows)."""
         lower = np.maximum(times, 0.0 if self.positive else -np.inf).ravel()
-        by_cell = (np.broadcast_to(values[:, None], times.shape).ravel() for values in inputs)
+        by_cell = (np.broadcast_to(values, times.shape).ravel() for values in inputs)
         columns = [lower, np.array(np.inf), *by_cell]
-        gradient = np.empty((*times.shape, len(inputs)))
+        gradient = np.empty((lower.size, len(inputs)))
         kernel = self.baseline.kernel()
         rowwise.log_prob(kernel, columns, np.empty(lower.size), gradient, None, 0, lower.size)
-        return gradient
+        return gradient.T.copy().reshape(len(inputs), *times.shape)
 
     def _input_cov(self, cov: Floats, rows: NewRows) -> Floats:
-        """(rows, inputs, inputs): the covariance of each row's inputs."""
-        p, k = self.n_coef, len(self.baseline.param_names)
+        """(inputs, inputs, rows): the covariance of each row's inputs."""
         coef_at, intercepts_at, ancillary_at = self.split(np.arange(len(cov)))
-        strata = np.zeros(len(rows.X), np.intp) if rows.strata is None else rows.strata
-        own = intercepts_at[strata]
-        designs = [(0, coef_at, self.standardise(rows.X))]
+        own = intercepts_at[[0] if rows.strata is None else rows.strata].T
+        designs = [(0, coef_at, self.standardise(rows.X).T)]
         if rows.ancillary is not None:
-            designs.append((1, ancillary_at, self.standardise(rows.ancillary, p)))
-        result = cov[own[:, :, None], own[:, None, :]].reshape(-1, k, k)
+            designs.append((1, ancillary_at, self.standardise(rows.ancillary, self.n_coef).T))
+        result = np.broadcast_to(cov[own[:, None], own], (len(own), len(own), len(rows))).copy()
         for a, at, design in designs:
-            with_all = design @ cov[at]
-            with_intercepts = np.take_along_axis(with_all, own, axis=1)
-            result[:, a, :] += with_intercepts
-            result[:, :, a] += with_intercepts
+            with_all = cov[at].T @ design
+            with_intercepts = np.take_along_axis(with_all, own, axis=0)
+            result[a] += with_intercepts
+            result[:, a] += with_intercepts
             for b, other_at, other in designs:
-                result[:, a, b] += np.einsum("ij,ij->i", with_all[:, other_at], other)
+                result[a, b] += np.einsum("jr,jr->r", with_all[other_at], other)
         return result

@@ -33,11 +33,14 @@ def hold_coordinate(
             return Quadratic(point.value, point.rounding, point.gradient[free], information)
 
         nearest = min(solved, key=lambda known: abs(known - held))
-        starts = [solved[nearest] + trend * (held - nearest), solved[nearest]]
-        points = [evaluate_free(start) for start in starts]
-        best = int(not points[0].value >= points[1].value)
+        start = solved[nearest] + trend * (held - nearest)
+        point = evaluate_free(start)
+        if not _is_near_top(point):
+            unmoved = evaluate_free(solved[nearest])
+            if not point.value >= unmoved.value:
+                start, point = solved[nearest], unmoved
         # Where the others have no finite maximum, the value still approaches the supremum.
-        ascent = maximize(evaluate_free, starts[best], points[best], tolerance=1e-7)
+        ascent = maximize(evaluate_free, start, point, tolerance=1e-7)
         for _ in range(MAX_ESCAPES):
             if ascent.converged or (escape := _off_saddle(ascent.point)) is None:
                 break
@@ -48,6 +51,13 @@ def hold_coordinate(
         return ascent.value
 
     return greatest
+
+
+def _is_near_top(point: Quadratic) -> bool:
+    if not point.is_finite():
+        return False
+    _, gain, undamped = point.newton_step()
+    return undamped and gain < 0.01
 
 
 def _off_saddle(point: Quadratic) -> Floats | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from icfast._kernels.threads import map_blocks
+from icfast._blocks import map_rows
 from icfast._typing import Floats, Indices
 
 if TYPE_CHECKING:
@@ -59,14 +59,13 @@ def from_shares(fit: Fit, kind: str, rng: np.random.Generator) -> Floats:
     shares, size = Shares.of(fit), len(fit.cohort)
     uniform = rng.random(size if kind == "quantile" else 0)
 
-    @np.errstate(all="ignore")
-    def work(start: int, stop: int) -> Floats:
-        part = Shares(*(share[start:stop] for share in shares))
+    def work(rows: slice) -> Floats:
+        part = Shares(*(share[rows] for share in shares))
         if kind == "quantile":
-            return _quantile(part, np.maximum(uniform[start:stop], 2.0**-54))
+            return _quantile(part, np.maximum(uniform[rows], 2.0**-54))
         return _martingale(part) if kind == "martingale" else _deviance(part)
 
-    return np.concatenate(map_blocks(work, size, BLOCK, fit.n_threads))
+    return np.concatenate(map_rows(work, size, BLOCK, fit.n_threads))
 
 
 def score(fit: Fit) -> Floats:

@@ -22,7 +22,7 @@ NEGATIVE_REMEDY = (
 
 
 def read_bounds(
-    lower: UserData, upper: UserData, *, positive: bool | None
+    lower: UserData, upper: UserData, *, positive: bool | None, n_threads: int | None = None
 ) -> tuple[Floats, Floats]:
     """Validate bounds of any shapes that broadcast.
 
@@ -32,6 +32,7 @@ def read_bounds(
     positive : bool or None
         Whether time runs over (0, inf) rather than the whole line. None: it does, unless a time
         is negative or an event is at 0.
+    n_threads : int, optional
 
     Returns
     -------
@@ -58,10 +59,10 @@ def read_bounds(
                 f"lower has shape {lower.shape} and upper {upper.shape}. Give one of each per row."
             ) from None
     lower, upper = _behaved(lower), _behaved(upper)
-    flags = _scan(lower, upper, None, None, positive is not False, None)
+    flags = _scan(lower, upper, None, None, positive is not False, n_threads)
     if flags & (INVALID | REWRITTEN):
         index = index if lower.ndim == 1 and index is not None and len(index) > 1 else None
-        return copy_bounds(lower, upper, positive, index)[:2]
+        return copy_bounds(lower, upper, positive, index, n_threads)[:2]
     return lower, upper
 
 

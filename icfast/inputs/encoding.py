@@ -30,6 +30,10 @@ class NewRows:
     def __len__(self) -> int:
         return len(self.X)
 
+    def take(self, rows: slice) -> NewRows:
+        columns: list[Any] = [self.ancillary, self.offset, self.strata]
+        return NewRows(self.X[rows], *(c if c is None else c[rows] for c in columns))
+
 
 @dataclass(slots=True)
 class Encoding:
