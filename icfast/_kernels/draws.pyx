@@ -16,12 +16,6 @@ from icfast._kernels.row_model cimport TILE, Tile
 from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_in_range, vexp
 
 
-cdef struct Draws:
-    double u[TILE]  # the share of the interval's probability that lies before the draw
-    double side[TILE]  # whence the step is taken: -1 the lower bound, 1 the upper, 0 z = 0
-    double step[TILE]
-
-
 cdef class LocationScaleDraws(LocationScale):
     """Takes a uniform number as one more input, and gives a draw in the log-probability's place."""
 
@@ -32,22 +26,9 @@ cdef class LocationScaleDraws(LocationScale):
     cdef void fill(self, Tile* tile) noexcept nogil:
         cdef Work work
         cdef Draws draws
-        cdef Py_ssize_t i, n = tile.n
         cdef const double* uniform = tile.inputs + self.n_params * TILE
         self.standardise(tile, &work)
-        for i in range(n):
-            draws.u[i] = at_most(at_least(uniform[i], 1.1102230246251565e-16), 0.9999999999999999)
-        if self.link == EXTREME:
-            extreme_steps(&work.link, &draws, n)
-        else:
-            mirror(&work.link, &draws, n, tile.terms)
-            if self.link == LOGISTIC:
-                logistic_steps(&work.link, &draws, n)
-            else:
-                normal_steps(&work.link, &draws, n)
-            for i in range(n):
-                draws.side[i] *= tile.terms[i]
-                draws.step[i] *= tile.terms[i]
+        link_steps(self.link, &work.link, uniform, &draws, tile.n)
         if self.log_time:
             take_steps(tile, &work, &draws, uniform, True)
         else:
@@ -62,26 +43,38 @@ cdef inline void take_steps(
     cdef double* out = tile.terms
     cdef Py_ssize_t i
     cdef double lower, upper, side, start, step, t
-    cdef Decay half  # of the step, whose whole exponential could overflow
     for i in range(tile.n):
         lower, upper, side = lowers[i], uppers[i], draws.side[i]
         step = draws.step[i] / work.c[i] + work.shift[i] * (1.0 - fabs(side))
         start = 1.0 / work.per_unit[i] if log_time else 0.0
         start = lower if side < 0.0 else start
         start = upper if side > 0.0 else start
-        if log_time:
-            half = decay(at_least(-0.5 * step, -709.0))
-            t = start * half.left * half.left
-            t = start - start * half.gone * (1.0 + half.left) if fabs(step) < 0.5 else t
-        else:
-            t = start + step
-        out[i] = t
+        out[i] = grown(start, step) if log_time else start + step
     for i in range(tile.n):
         lower, upper = at_least(lowers[i], -DBL_MAX), at_most(uppers[i], DBL_MAX)
         t = lower + uniform[i] * (upper - lower)
         t = t if work.link.w[i] == 0.0 else out[i]
-        # Rounding must not take a draw out of (lower, upper]; this sum is the next double up.
-        out[i] = at_most(at_least(t, lower + at_least(1.12e-16 * fabs(lower), 5e-324)), upper)
+        out[i] = inside(t, lower, upper)
+
+
+cdef void link_steps(
+    Link link, LinkTile* t, const double* uniform, Draws* draws, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double[TILE] sign
+    for i in range(n):
+        draws.u[i] = open_unit(uniform[i])
+    if link == EXTREME:
+        extreme_steps(t, draws, n)
+        return
+    mirror(t, draws, n, sign)
+    if link == LOGISTIC:
+        logistic_steps(t, draws, n)
+    else:
+        normal_steps(t, draws, n)
+    for i in range(n):
+        draws.side[i] *= sign[i]
+        draws.step[i] *= sign[i]
 
 
 cdef void extreme_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:

@@ -20,20 +20,7 @@ from icfast._kernels.weights cimport by_roots, combine, drop_eta, read_weights, 
 cnp.import_array()
 
 
-cdef struct Work:
-    # Each has one column a curve.
-    double* weights
-    double* level  # the curve at the lower bound
-    double* rise  # its gain over the interval, or its derivative at an exact time
-    double* spare  # room for all terms by eta and the weights
-
-
 cdef class Flexible(RowModel):
-    cdef object knot_array  # keeps `knots` alive
-    cdef const double* knots
-    cdef Py_ssize_t n_curves
-    cdef bint roots
-
     def __init__(self, knots, Py_ssize_t n_curves, Py_ssize_t n_params, bint roots):
         self.knot_array, self.knots = knots, doubles(knots, 0)
         self.n_curves, self.roots = n_curves, roots
@@ -58,9 +45,6 @@ cdef class Flexible(RowModel):
 cdef class MonotoneSpline(Flexible):
     """F(t) = G(eta + s(log(t / unit))), where the knots are on that axis and one of them is 0."""
 
-    cdef Link link
-    cdef double per_unit
-
     def __init__(self, Link link, knots, double unit, bint roots=False):
         super().__init__(knots, len(knots) - 1, len(knots), roots)
         self.link, self.per_unit = link, 1.0 / unit
@@ -84,29 +68,41 @@ cdef class MonotoneSpline(Flexible):
                     memcpy(out + j * size + first, held + j * TILE, 8 * n)
         return both[:k], both[k:]
 
+    cdef void standardise(
+        self, Tile* tile, Work work, LogBounds* bounds, LinkTile* out, double* rise
+    ) noexcept nogil:
+        """Place the bounds on the link's scale; `rise` is the width, or the slope at a point."""
+        cdef Py_ssize_t i, n = tile.n, k = self.n_curves
+        cdef const double* lower = tile.lower
+        cdef const double* upper = tile.upper
+        cdef double[TILE] level
+        cdef bint open_end
+        cdef double z
+        place_bounds(tile, self.per_unit, bounds)
+        spline_basis(self.knots, k, bounds, n, work.level, work.rise)
+        read_weights(tile.inputs + TILE, k, n, self.roots, work.weights)
+        combine(work.level, work.weights, k, n, level)
+        combine(work.rise, work.weights, k, n, rise)
+        for i in range(n):
+            z, open_end = tile.inputs[i] + level[i], (lower[i] == 0.0) | (upper[i] == INFINITY)
+            out.a[i] = -INFINITY if lower[i] == 0.0 else z
+            out.b[i] = INFINITY if upper[i] == INFINITY else z + (
+                0.0 if lower[i] == upper[i] else rise[i]
+            )
+            out.w[i] = INFINITY if open_end else (
+                0.0 if (lower[i] == upper[i]) | (rise[i] < 1e-290) else rise[i]
+            )
+
     cdef void fill_with(self, Tile* tile, Work work) noexcept nogil:
         cdef Py_ssize_t i, n = tile.n, k = self.n_curves, n_points = 0
         cdef const double* lower = tile.lower
         cdef const double* upper = tile.upper
         cdef LogBounds bounds
         cdef LinkTile link
-        cdef double[TILE] level, rise
-        cdef bint open_end
+        cdef double[TILE] rise
         cdef double z
-        place_bounds(tile, self.per_unit, &bounds)
-        spline_basis(self.knots, k, &bounds, n, work.level, work.rise)
-        read_weights(tile.inputs + TILE, k, n, self.roots, work.weights)
-        combine(work.level, work.weights, k, n, level)
-        combine(work.rise, work.weights, k, n, rise)
+        self.standardise(tile, work, &bounds, &link, rise)
         for i in range(n):
-            z, open_end = tile.inputs[i] + level[i], (lower[i] == 0.0) | (upper[i] == INFINITY)
-            link.a[i] = -INFINITY if lower[i] == 0.0 else z
-            link.b[i] = INFINITY if upper[i] == INFINITY else z + (
-                0.0 if lower[i] == upper[i] else rise[i]
-            )
-            link.w[i] = INFINITY if open_end else (
-                0.0 if (lower[i] == upper[i]) | (rise[i] < 1e-290) else rise[i]
-            )
             n_points += link.w[i] == 0.0
         link_terms(self.link, &link, n, tile.order > 0)
         memcpy(tile.terms, link.logp, 8 * n)
@@ -128,9 +124,6 @@ cdef class PiecewiseHazard(Flexible):
     With `roots`, the first root is no input: it is what makes their mean 1.
     Without `with_eta`, the weights are the only inputs.
     """
-
-    cdef double per_unit
-    cdef bint with_eta
 
     def __init__(self, knots, double unit=1.0, bint roots=False, bint with_eta=True):
         super().__init__(knots, len(knots) + 1, len(knots) + 1 + (with_eta and not roots), roots)

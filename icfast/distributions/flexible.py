@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
+from icfast._kernels.flexible_inverse import PiecewiseInverse, SplineInverse
 from icfast._kernels.links import Link
+from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats, UserData
-from icfast.distributions.base import Distribution
+from icfast.distributions.base import Distribution, run_kernel
 from icfast.distributions.generic import LARGEST, restricted_mean
 from icfast.distributions.links import STANDARD
 from icfast.distributions.parameters import Parameter, brief, require
@@ -35,8 +37,13 @@ def read_knots(given: UserData) -> Floats:
 
 
 def spline_kernel(model: str, knots: Sequence[float] | Floats, roots: bool) -> MonotoneSpline:
+    return MonotoneSpline(LINKS[model], *_log_axis(knots), roots)
+
+
+def _log_axis(knots: Sequence[float] | Floats) -> tuple[Floats, float]:
+    """The knots in log time, measured from the middle one; and that one."""
     unit = knots[len(knots) // 2]
-    return MonotoneSpline(LINKS[model], np.log(np.divide(knots, unit)), unit, roots)
+    return np.log(np.divide(knots, unit)), unit
 
 
 class _WithKnots(Distribution):
@@ -61,6 +68,22 @@ class _WithKnots(Distribution):
 
     def _stacked(self) -> Floats:
         return np.stack(np.broadcast_arrays(*self._weights()), axis=-1)
+
+    def _inverse_kernel(self, draws: bool) -> RowModel:
+        raise NotImplementedError
+
+    def _time_of(self, height: Floats) -> Floats:
+        """The first time at which the family's curve reaches `height`."""
+        t = np.broadcast_to(height, self._broadcast(height=height)).copy()
+        columns = [*self._columns(np.array(0.0), np.array(np.inf), t.shape), t]
+        run_kernel(self._inverse_kernel(draws=False), columns, [t], None)
+        return t
+
+    def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
+        columns = [*self._columns(lower, upper, uniform.shape), uniform]
+        run_kernel(self._inverse_kernel(draws=True), columns, [uniform], n_threads)
+        require(~np.isnan(uniform), "(lower, upper]", "an interval in which the event can happen")
+        return uniform
 
 
 class PiecewiseExponential(_WithKnots):
@@ -108,12 +131,11 @@ class PiecewiseExponential(_WithKnots):
     def _hazard(self, t: Floats) -> Floats:
         return np.select([t <= right for _, right, _ in self._pieces()], self._weights())
 
+    def _inverse_kernel(self, draws: bool) -> PiecewiseInverse:
+        return PiecewiseInverse(self.knots, draws)
+
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        t, before = np.zeros(self._broadcast(hazard=hazard)), np.zeros(())
-        for left, right, rate in self._pieces():
-            t = np.where(hazard > before, np.minimum(left + (hazard - before) / rate, right), t)
-            before = before + rate * (right - left)
-        return t
+        return self._time_of(hazard)
 
     def _restricted_mean(self, t: Floats) -> Floats:
         area, before = np.zeros(self._broadcast(t=t)), np.zeros(())
@@ -180,6 +202,9 @@ class Spline(_WithKnots):
     def _kernel(self) -> MonotoneSpline:
         return spline_kernel(self.model, self.knots, roots=False)
 
+    def _inverse_kernel(self, draws: bool) -> SplineInverse:
+        return SplineInverse(LINKS[self.model], *_log_axis(self.knots), draws)
+
     def _curve(self, t: Floats) -> tuple[Floats, Floats]:
         """The spline and its derivative by log time, with their limits at 0 and infinity."""
         weights, bases = self._weights(), self._kernel().basis(np.ravel(t.clip(SMALLEST, LARGEST)))
@@ -207,21 +232,7 @@ class Spline(_WithKnots):
         return np.where(undefined, np.where(slope == 0, 0.0, limit), hazard)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        z = STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard)
-        shape, knots = self._broadcast(hazard=hazard), self.knots
-        at_knots = [self._curve(np.asarray(knot)) for knot in knots]
-        (first, first_slope), (last, last_slope) = at_knots[0], at_knots[-1]
-        before = np.where(first_slope > 0, knots[0] * np.exp((z - first) / first_slope), 0.0)
-        t = np.where(z <= first, before, knots[-1] * np.exp((z - last) / last_slope))
-        t = np.broadcast_to(t, shape).copy()
-        for m, middle in enumerate(self._weights()):
-            (start, left), (end, right) = at_knots[m : m + 2]
-            inside = np.broadcast_to((start < z) & (z <= end), shape)
-            length = np.log(knots[m + 1] / knots[m])
-            parts = ((z - start) / length, left, middle, right)
-            share = _invert_cubic(*(np.broadcast_to(part, shape)[inside] for part in parts))
-            t[inside] = knots[m] * np.exp(length * share)
-        return t
+        return self._time_of(STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard))
 
     def _restricted_mean(self, t: Floats) -> Floats:
         return tabulated(restricted_mean, self, t, "intercept")
@@ -230,22 +241,3 @@ class Spline(_WithKnots):
 def _times(rate: Floats, length: Floats) -> Floats:
     """A rate of 0 adds nothing, even over an infinite length."""
     return np.where(rate == 0, 0.0, rate * length) if (length == np.inf).any() else rate * length
-
-
-def _invert_cubic(target: Floats, left: Floats, middle: Floats, right: Floats) -> Floats:
-    """Where in [0, 1] the integral of the quadratic with these Bezier ordinates reaches `target`.
-
-    By Newton's method, and by bisection where that would leave the bracket.
-    """
-    square, cube = middle - left, (left - 2 * middle + right) / 3
-    s = np.minimum(3 * target / (left + middle + right), 1.0)
-    low, high = np.zeros_like(s), np.ones_like(s)
-    for _ in range(100):
-        excess = s * (left + s * (square + s * cube)) - target
-        done = abs(excess) <= 1e-15 * (target + s * (left + s * middle))
-        if done.all():
-            break
-        low, high = np.where(excess < 0, s, low), np.where(excess < 0, high, s)
-        newton = s - excess / (left + s * (2 * square + 3 * s * cube))
-        s = np.where(done, s, np.where((low < newton) & (newton < high), newton, (low + high) / 2))
-    return s

@@ -9,6 +9,7 @@ from scipy.interpolate import BSpline, CubicSpline
 
 import icfast
 from tests.cohorts import jacobian
+from tests.distributions.test_sample import UNIFORM, assert_quantiles, intervals
 
 KNOTS = np.array([0.5, 1.0, 2.5, 3.0, 8.0])
 SLOPES = np.array([0.7, 2.0, 0.3, 1.4])
@@ -28,6 +29,12 @@ FLAT = [
     icfast.Spline(KNOTS, -0.4, [0.7, 0, 0, 0]),
     icfast.Spline(KNOTS, -0.4, [0.7, 0, 1, 0], "po"),
     icfast.PiecewiseExponential(KNOTS, [0, 0.5, 0, 0.9, 0.3, 0]),
+]
+ROUGH = [
+    icfast.Spline(KNOTS, 2.0, [1.0, 0, 0, 30.0]),
+    icfast.Spline(KNOTS, -9.0, [3.0, 1e-9, 40.0, 0.4], "po"),
+    icfast.Spline([2, 7], 0.3, [1.2]),
+    icfast.PiecewiseExponential(KNOTS, [1e-9, 300, 0, 1e-6, 0, 2]),
 ]
 
 
@@ -84,6 +91,27 @@ def test_methods_agree_with_each_other(d):
     draws = d.sample(4000, lower=0.6, upper=6, rng=1)
     share = np.exp(d.log_prob(0.6, 0.9) - d.log_prob(0.6, 6))
     assert (draws <= 0.9).mean() == pytest.approx(share, abs=0.03)
+
+
+@pytest.mark.parametrize("d", EXAMPLES + FLAT + ROUGH)
+def test_draws_are_quantiles(d, on_each_simd):
+    with np.errstate(all="ignore"):
+        bounds = [*intervals(d), *zip(LOWER, UPPER, strict=True)]
+    # Where the hazard falls to 0, the rounding of a knot's logarithm decides a sliver's shape.
+    times = TIMES[d.hazard(TIMES) > 1e-20]
+    bounds += [(t * (1 - width), t * (1 + width)) for t in times for width in (1e-12, 1e-6)]
+    ends_finite = d.survival(np.inf) == 0
+    bounds = [(a, b) for a, b in bounds if a < b and (ends_finite or b < np.inf)]
+    lower, upper = np.array([pair for pair in bounds if d.log_prob(*pair) > -1e12]).T[..., None]
+    draws = on_each_simd(d._draw, lower, upper, np.tile(UNIFORM, (len(lower), 1)), 1)
+    assert_quantiles(d, draws, lower, upper)
+
+
+@pytest.mark.parametrize("d", FLAT)
+def test_draws_need_some_probability_or_an_exact_time(d):
+    assert list(d.sample(None, [9, 0.7], [9, 0.7])) == [9, 0.7]
+    with pytest.raises(ValueError, match="can happen"):
+        d.sample(None, [0.1, 9], [2, 10])
 
 
 @pytest.mark.parametrize("d", FLAT)

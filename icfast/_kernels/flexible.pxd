@@ -1,0 +1,36 @@
+from icfast._kernels.links cimport Link, LinkTile
+from icfast._kernels.row_model cimport RowModel, Tile
+from icfast._kernels.spline_basis cimport LogBounds
+
+
+cdef struct Work:
+    # Each has one column a curve.
+    double* weights
+    double* level  # the curve at the lower bound
+    double* rise  # its gain over the interval, or its derivative at an exact time
+    double* spare  # room for all terms by eta and the weights
+
+
+cdef class Flexible(RowModel):
+    cdef object knot_array  # keeps `knots` alive
+    cdef const double* knots
+    cdef Py_ssize_t n_curves
+    cdef bint roots
+
+    cdef void fill_with(self, Tile* tile, Work work) noexcept nogil
+
+
+cdef class MonotoneSpline(Flexible):
+    cdef Link link
+    cdef double per_unit
+
+    cdef void standardise(
+        self, Tile* tile, Work work, LogBounds* bounds, LinkTile* out, double* rise
+    ) noexcept nogil
+
+
+cdef class PiecewiseHazard(Flexible):
+    cdef double per_unit
+    cdef bint with_eta
+
+    cdef void expose(self, Tile* tile, Work work) noexcept nogil
