@@ -15,12 +15,18 @@ from icfast.fitting.solver import Stalled
 from icfast.inputs.cohort import Cohort
 
 COLLINEAR = 1e-11  # share of a column's variance that the earlier columns leave unexplained
+VAST = 1e150  # a time whose square is near overflow
 NO_MAXIMUM = "The likelihood has no finite maximum: "
 
 
 def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> Exception:
     """The error to raise. `has_scale` says whether the family can close in on a single time."""
     cohort = informative_rows(cohort)
+    if len(vast := np.flatnonzero((cohort.upper > VAST) & (cohort.upper < np.inf))):
+        return ValueError(
+            f"upper is too large to compute with in {cohort.name_rows(vast)}. If it stands for no "
+            "event, as after numpy.nan_to_num, give inf or NaN instead."
+        )
     labels = model.encoding.strata_labels
     for s, rows in enumerate(cohort.rows_by_stratum(model.n_strata)):
         if cause := degenerate_times(cohort, rows, has_scale):

@@ -124,3 +124,9 @@ def test_nearly_collinear_columns_are_fitted():
 )
 def test_bad_arguments(options, match):
     refused(match, LOWER, UPPER, X, error=ValueError, **options)
+
+
+@pytest.mark.parametrize("family", ["normal", "gompertz"])
+def test_a_vast_number_for_no_event_is_named(family):
+    upper = np.nan_to_num(np.where(UPPER > np.quantile(LOWER, 0.5), np.inf, UPPER))
+    refused("nan_to_num", LOWER, upper, X, family=family, error=ValueError)
