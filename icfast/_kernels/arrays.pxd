@@ -31,6 +31,10 @@ cdef inline cnp.ndarray new_vector(cnp.npy_intp size):
     return cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, 0)
 
 
+cdef inline cnp.ndarray new_indices(cnp.npy_intp size):
+    return cnp.PyArray_ZEROS(1, &size, cnp.NPY_INTP, 0)
+
+
 cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):
     cdef cnp.npy_intp[2] shape = [rows, columns]
     return cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 0)

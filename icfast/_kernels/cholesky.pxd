@@ -1,27 +1,36 @@
 # Solves small positive-definite systems, held row by row.
+#
+# `first`, unless NULL, is the column of each row's first non-zero. The factor has the same leading
+# zeros, which are neither read nor written.
 
 from libc.math cimport fabs, sqrt
 
 from icfast._kernels.gram cimport dot
 
 
+cdef inline Py_ssize_t start_of(const Py_ssize_t* first, Py_ssize_t j) noexcept nogil:
+    return first[j] if first else 0
+
+
 cdef inline bint cholesky(
-    const double* A, Py_ssize_t size, double damping, double* L
+    const double* A, Py_ssize_t size, const Py_ssize_t* first, double damping, double* L
 ) noexcept nogil:
     """Factor A with each diagonal entry raised by `damping` times its size (1 if that is 0).
 
     Only the lower triangle is read, and L may be A.
     """
-    cdef Py_ssize_t j, k
+    cdef Py_ssize_t j, k, start, shared
     cdef double diagonal, pivot
     for j in range(size):
-        for k in range(j):
+        start = start_of(first, j)
+        for k in range(start, j):
+            shared = max(start, start_of(first, k))
             L[j * size + k] = (
-                (A[j * size + k] - dot(L + j * size, L + k * size, k)) / L[k * size + k]
-            )
+                A[j * size + k] - dot(L + j * size + shared, L + k * size + shared, k - shared)
+            ) / L[k * size + k]
         diagonal = A[j * size + j]
         diagonal += damping * (fabs(diagonal) if diagonal != 0.0 else 1.0)
-        pivot = diagonal - dot(L + j * size, L + j * size, j)
+        pivot = diagonal - dot(L + j * size + start, L + j * size + start, j - start)
         # A smaller pivot is rounding error: the matrix is singular.
         if not (diagonal > 0.0 and pivot > 1e-13 * diagonal):
             return False
@@ -29,16 +38,48 @@ cdef inline bint cholesky(
     return True
 
 
-cdef inline void solve(const double* L, Py_ssize_t size, double* x) noexcept nogil:
+cdef inline void solve(
+    const double* L, Py_ssize_t size, const Py_ssize_t* first, double* x
+) noexcept nogil:
     """Overwrite x with the solution of L L' y = x."""
-    cdef Py_ssize_t j, k
+    cdef Py_ssize_t j, k, start
     cdef double solved
     for j in range(size):
-        x[j] = (x[j] - dot(L + j * size, x, j)) / L[j * size + j]
+        start = start_of(first, j)
+        x[j] = (x[j] - dot(L + j * size + start, x + start, j - start)) / L[j * size + j]
     for j in reversed(range(size)):
         solved = x[j] = x[j] / L[j * size + j]
-        for k in range(j):
+        for k in range(start_of(first, j), j):
             x[k] -= L[j * size + k] * solved
+
+
+cdef inline void invert(
+    const double* L, Py_ssize_t size, const Py_ssize_t* first, double* out
+) noexcept nogil:
+    """The lower triangle of the inverse of L L', into zeros: `solve` for all columns at once."""
+    cdef Py_ssize_t i, j, k
+    cdef double* row
+    for j in range(size):
+        row = out + j * size
+        row[j] = 1.0
+        for k in range(start_of(first, j), j):
+            add_multiple(-L[j * size + k], out + k * size, k + 1, row)
+        for i in range(j + 1):
+            row[i] /= L[j * size + j]
+    for j in reversed(range(size)):
+        row = out + j * size
+        for i in range(j + 1):
+            row[i] /= L[j * size + j]
+        for k in range(start_of(first, j), j):
+            add_multiple(-L[j * size + k], row, k + 1, out + k * size)
+
+
+cdef inline void add_multiple(
+    double factor, const double* x, Py_ssize_t n, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] += factor * x[i]
 
 
 cdef inline void leave_out(double* L, Py_ssize_t size, Py_ssize_t r, double* work) noexcept nogil:

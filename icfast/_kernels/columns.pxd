@@ -1,7 +1,11 @@
 # Elementwise work on a tile's columns, which are aligned and padded as gram.pxd describes.
 
-from icfast._kernels.gram cimport column_sum, padded
+from icfast._kernels.gram cimport add_products, padded
 from icfast._kernels.row_model cimport TILE
+
+cdef enum:
+    FEW_CODES = 12  # up to which products with their indicators are quicker than scattering
+    CHUNK = 16  # columns read across at once; more would evict each other from the cache
 
 
 cdef inline void weigh(
@@ -40,26 +44,23 @@ cdef inline void gather(
 
 cdef inline void scatter(
     const double* columns, Py_ssize_t n_columns, const Py_ssize_t* codes, Py_ssize_t n,
-    double* table, Py_ssize_t stride,
+    double* table, Py_ssize_t stride, double* indicators,
 ) noexcept nogil:
-    """table[codes[i], j] += column j at row i."""
-    cdef Py_ssize_t i, j, k, block, differences = 0
-    cdef double[4] values
+    """table[codes[i], j] += column j at row i. `indicators` is room for FEW_CODES columns."""
+    cdef Py_ssize_t i, j, chunk, least = codes[0], most = codes[0]
     cdef double* row
     for i in range(n):
-        differences |= codes[i] ^ codes[0]
-    if not differences:  # as in sorted data, where each addition would wait for the last
-        for j in range(n_columns):
-            table[codes[0] * stride + j] += column_sum(columns + j * TILE, n)
+        least, most = min(least, codes[i]), max(most, codes[i])
+    if most - least < FEW_CODES:  # as also in sorted data
+        for j in range(most - least + 1):
+            for i in range(n):
+                indicators[j * TILE + i] = 1.0 if codes[i] == least + j else 0.0
+        weigh(indicators, most - least + 1, NULL, n)
+        table += least * stride
+        add_products(indicators, most - least + 1, columns, n_columns, n, False, table, stride)
         return
-    for block in range(n_columns // 4):
-        j = 4 * block
+    for chunk in range((n_columns + CHUNK - 1) // CHUNK):
         for i in range(n):
-            row = table + codes[i] * stride + j
-            for k in range(4):
-                values[k] = columns[(j + k) * TILE + i]
-            for k in range(4):
-                row[k] += values[k]
-    for j in range(n_columns - n_columns % 4, n_columns):
-        for i in range(n):
-            table[codes[i] * stride + j] += columns[j * TILE + i]
+            row = table + codes[i] * stride
+            for j in range(chunk * CHUNK, min((chunk + 1) * CHUNK, n_columns)):
+                row[j] += columns[j * TILE + i]

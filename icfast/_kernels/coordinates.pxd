@@ -120,11 +120,11 @@ cdef inline void solve_used(Problem* q, State now, Py_ssize_t size) noexcept nog
                 L[j * size + k] = product - dot(q.loadings + i * q.m, q.loadings + at[k] * q.m, q.m)
             L[j * size + j] += q.ridge + 2e-6 * product  # above single precision's noise
             j += 1
-    if not cholesky(L, size, 0.0, L):
+    if not cholesky(L, size, NULL, 0.0, L):
         first = -1
     while first >= 0:
         memcpy(step, pull, 8 * size)
-        solve(L, size, step)
+        solve(L, size, NULL, step)
         share, first = 1.0, -1
         for j in range(size if q.lasso > 0.0 else 0):
             if coef[j] * (coef[j] + share * step[j]) < 0.0:
@@ -153,9 +153,9 @@ cdef inline void extrapolate(Problem* q) noexcept nogil:
         blend[k] = 1.0
         for j in range(k + 1):
             gram[k * MEMORY + j] = dot(state(q, 1 + k).coef, state(q, 1 + j).coef, q.size)
-    if not cholesky(gram, MEMORY, 1e-10, factor):
+    if not cholesky(gram, MEMORY, NULL, 1e-10, factor):
         return
-    solve(factor, MEMORY, blend)
+    solve(factor, MEMORY, NULL, blend)
     for i in range(MEMORY):
         total += blend[i]
     for k in range(1, MEMORY):

@@ -12,7 +12,7 @@ from libc.math cimport fabs
 from libc.stdlib cimport free
 
 from icfast._kernels.arrays cimport doubles, indices, new_matrix
-from icfast._kernels.columns cimport gather, multiply, scatter, weigh
+from icfast._kernels.columns cimport FEW_CODES, gather, multiply, scatter, weigh
 from icfast._kernels.covariates cimport Covariates, add_predictor, covariates
 from icfast._kernels.gram cimport add_products, column_sum
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, hessian_term, term_count
@@ -30,6 +30,7 @@ cdef struct Work:
     double* bounds  # two columns
     double* covariates  # standardised: X, then the ancillary ones
     double* weighted  # one column a parameter, then the gradient's
+    double* indicators
 
 
 cdef class Regression:
@@ -144,12 +145,14 @@ cdef class Regression:
             raise IndexError("rows past the end")
         cdef Py_ssize_t n_inputs = self.model.n_inputs, n_terms = term_count(self.model.n_params, 2)
         cdef Work work
-        work.inputs = allocate((n_inputs + 2 * n_terms + 3 + 2 * self.size) * TILE, &work.block)
+        cdef Py_ssize_t n_columns = n_inputs + 2 * n_terms + 3 + 2 * self.size + FEW_CODES
+        work.inputs = allocate(n_columns * TILE, &work.block)
         work.terms = work.inputs + n_inputs * TILE
         work.window_terms = work.terms + n_terms * TILE
         work.bounds = work.window_terms + n_terms * TILE
         work.covariates = work.bounds + 2 * TILE
         work.weighted = work.covariates + self.size * TILE
+        work.indicators = work.weighted + (self.size + 1) * TILE
         return work
 
     cdef void fill_terms(
@@ -250,11 +253,11 @@ cdef class Regression:
                 self.fill_weighted(work, j, n)
             columns = work.weighted if order == 2 else work.terms + (1 + j) * TILE
             if self.levels and j == 0:
-                scatter(columns, n_columns, self.levels + first, n, out, stride)
+                scatter(columns, n_columns, self.levels + first, n, out, stride, work.indicators)
             if self.strata:
                 scatter(
                     columns, n_columns, self.strata + first, n,
-                    out + (self.n_levels + j) * stride, m * stride,
+                    out + (self.n_levels + j) * stride, m * stride, work.indicators,
                 )
             if self.levels and self.strata and order == 2:
                 columns = second(work.terms, m, j, 0)

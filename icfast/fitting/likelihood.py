@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from icfast._kernels.layout import Layout
 from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.regression import Regression
 from icfast._kernels.row_model import RowModel
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats
-from icfast.fitting.layout import Layout
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.matrices import CodedMatrix
 
-BLOCK_NANOSECONDS = 300_000  # enough work to pay for handing a block to a thread
+BLOCK_NANOSECONDS = 150_000  # enough work to pay for handing a block to a thread
 BLOCK_MULTIPLE = 256  # the kernels' tile
 
 
@@ -49,8 +50,8 @@ class WorkingLikelihood:
         X, codes, levels = cohort.covariates, None, range(0)
         if isinstance(X, CodedMatrix):
             X, codes, levels = X.others, X.codes, X.columns
-            assert (scaling[:, levels].T == (0, 1)).all()
-            scaling = np.ascontiguousarray(np.delete(scaling, levels, axis=1))
+            assert not scaling[0, levels.start : levels.stop].any()  # see `cohort_scaling`
+            scaling = np.concatenate([scaling[:, : levels.start], scaling[:, levels.stop :]], 1)
         self._layout = None
         if levels or n_strata > 1:
             self._layout = Layout(p, levels, n_strata, self.n_inputs, self.n_ancillary)
@@ -91,7 +92,7 @@ class WorkingLikelihood:
         With `outer`, each row's gradient times itself stands in for its Hessian.
         """
         work = partial(self._regression.sums, self._params(theta), weights, order, outer, every)
-        total, *rest = map_blocks(work, len(self.cohort), self._block * every, self.n_threads)
+        total, *rest = map_blocks(work, len(self.cohort), self._even_block(every), self.n_threads)
         if rest:
             with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
                 for part in rest:
@@ -100,7 +101,7 @@ class WorkingLikelihood:
 
     def values(self, thetas: Floats) -> Floats:
         """The log-likelihood at each row of `thetas`, which the threads share out."""
-        params = np.ascontiguousarray(self._params(thetas))
+        params = self._params(np.ascontiguousarray(thetas))
         work = partial(self._regression.values, params, self.weights)
         block = 1 + 4 * self._block // max(len(self.cohort), 32)
         return np.concatenate(map_blocks(work, len(thetas), block, self.n_threads))
@@ -135,6 +136,12 @@ class WorkingLikelihood:
         for j in range(self.size):
             scores[:, j] = self.by_parameter(by_input, j)
         return scores
+
+    def _even_block(self, every: int) -> int:
+        """About `_block` rows of work, such that no short last block leaves a thread idle."""
+        n, unit = len(self.cohort), BLOCK_MULTIPLE * every
+        n_blocks = 2 * math.ceil(n / (2 * every * self._block))
+        return n if n <= every * self._block else unit * math.ceil(n / (n_blocks * unit))
 
     def _params(self, theta: Floats) -> Floats:
         return self._layout.to_kernel(theta) if self._layout else theta

@@ -35,7 +35,8 @@ def cohort_scaling(cohort: Cohort) -> Floats:
     if not isinstance(X, CodedMatrix):
         return covariate_scaling(X, cohort.ancillary)
     scaling = covariate_scaling(X.others, cohort.ancillary)
-    return np.insert(scaling, [X.columns.start] * len(X.columns), [[0.0], [1.0]], axis=1)
+    start, unscaled = X.columns.start, np.repeat([[0.0], [1.0]], len(X.columns), axis=1)
+    return np.concatenate([scaling[:, :start], unscaled, scaling[:, start:]], axis=1)
 
 
 @dataclass(slots=True)

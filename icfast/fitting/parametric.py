@@ -11,6 +11,7 @@ import numpy as np
 
 from icfast._blocks import map_rows
 from icfast._kernels import rowwise
+from icfast._kernels.quadratic import transformed
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline
@@ -168,7 +169,7 @@ class ParametricModel(Model):
         scale = jacobian[j, j]
         if np.count_nonzero(jacobian[j]) > 1:  # an intercept, which mixes working coordinates
             model, theta, scale = self.unstandardised(), params, 1.0
-            cov = jacobian @ cov @ jacobian.T
+            cov = transformed(cov, jacobian)
         greatest = hold_coordinate(model.likelihood(cohort, n_threads), theta, cov, j)
         return lambda value: greatest(theta[j] + (value - params[j]) / scale)
 

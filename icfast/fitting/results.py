@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from icfast._kernels.quadratic import transformed
 from icfast._typing import Floats, UserData
 from icfast.fitting import summary
 from icfast.fitting.analysis import Analyses
@@ -121,7 +122,7 @@ class Fit(Analyses, Predictions):
     @property
     def cov(self) -> Floats:
         jacobian = self.spec.jacobian(self.estimate.theta)
-        cov = jacobian @ self.working_cov @ jacobian.T
+        cov = transformed(self.working_cov, jacobian)
         return (cov + cov.T) / 2
 
     @property

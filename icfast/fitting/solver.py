@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import tee
 from typing import NamedTuple, Protocol
@@ -16,7 +17,7 @@ from icfast.fitting.quasi_newton import QuasiNewton
 from icfast.fitting.restarts import highest
 
 WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
-WARM_START_ROWS = 30_000
+WARM_START_ROWS = 8_000
 WIDE = 60  # parameters from which a dozen gradients cost less than three Hessians
 
 
@@ -59,6 +60,14 @@ class Solver:
     truncated: bool = False
     subject_weight: float = 1.0  # the mean sampling weight, whose scale must change nothing
     n_iter: int = 0
+    rough: bool = False  # whether a warm start is answer enough
+
+    def sparing_rough_work(self, estimate: Callable[[Solver, Solver], Estimate]) -> Estimate:
+        """`estimate(first, self)`, where `first` only finds a start, so a sample may serve it."""
+        if self.n_rows >= WARM_START_ROWS and not self.rough:
+            with suppress(Stalled):  # only all the rows can say why
+                return estimate(replace(self, rough=True), self)
+        return estimate(self, self)
 
     def climb(
         self, kernel: RowModel, starts: Iterable[Floats], *, with_ancillary: bool = True
@@ -92,6 +101,8 @@ class Solver:
         )
         if not rough.converged:
             return None
+        if self.rough:
+            return rough
         n_dense = self.n_coef - self.n_coded + self.n_ancillary
         n_dense += (len(start) - self.n_coef - self.n_ancillary) // self.n_strata
         if n_dense >= WIDE and type(rough.point) is Quadratic:  # not under constraints

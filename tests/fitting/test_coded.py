@@ -9,7 +9,7 @@ import icfast
 from icfast.inputs.matrices import CodedMatrix
 
 
-def sites(n, n_levels=12, seed=0):
+def sites(n, n_levels=14, seed=0):
     rng = np.random.default_rng(seed)
     site, (x, z) = rng.integers(0, n_levels, n), rng.normal(size=(2, n))
     time = rng.weibull(1.5, n) * np.exp(0.4 * x + 0.3 * np.sin(site))
@@ -85,3 +85,14 @@ def test_results_do_not_depend_on_the_threads():
     )
     assert_array_equal(one.params, three.params)
     assert_array_equal(one.cov, three.cov)
+
+
+@pytest.mark.parametrize("family", ["weibull", "gamma"])
+def test_starts_from_a_sample_reach_the_same_maximum(family, monkeypatch):
+    frame = sites(12_000, 20)
+    arguments = {"data": frame, "family": family, "strata": "site", "ancillary": "z"}
+    warm = icfast.fit("lower", "upper", "x", **arguments)
+    monkeypatch.setattr("icfast.fitting.solver.WARM_START_ROWS", 10**9)
+    cold = icfast.fit("lower", "upper", "x", **arguments)
+    assert_allclose(warm.params, cold.params, atol=1e-8)
+    assert_allclose(warm.cov, cold.cov, rtol=1e-6, atol=1e-10)

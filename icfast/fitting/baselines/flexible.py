@@ -20,6 +20,7 @@ import numpy as np
 from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
+from icfast._kernels.quadratic import transformed
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats, UserData
 from icfast.distributions.flexible import (
@@ -114,8 +115,8 @@ class FlexibleBaseline(Baseline):
             own = self.from_roots(roots[..., p:].reshape(*rows, solver.n_strata, -1))
             return np.concatenate([roots[..., :p], own.reshape(*rows, -1)], axis=-1)
 
-        jacobian = complex_step(to_working, roots)
-        return Estimate(to_working(roots), jacobian @ cov @ jacobian.T, ascent.value, solver.n_iter)
+        cov = transformed(cov, complex_step(to_working, roots))
+        return Estimate(to_working(roots), cov, ascent.value, solver.n_iter)
 
 
 @dataclass(slots=True)

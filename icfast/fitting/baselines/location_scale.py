@@ -11,6 +11,7 @@ import numpy as np
 
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
+from icfast._kernels.quadratic import transformed
 from icfast._kernels.spread import time_spread
 from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
@@ -106,11 +107,20 @@ class LocationScaleBaseline(Baseline):
 
     def estimate(self, solver: Solver) -> Estimate:
         """Solve in the concave coordinates first; often that is the whole job."""
+        if self._climbs_twice(solver):
+            return solver.sparing_rough_work(self._estimate)
+        return self._estimate(solver, solver)
+
+    def _climbs_twice(self, solver: Solver) -> bool:
+        stratified = solver.n_strata > 1 and self.model == "aft"
+        return MEMBERS[self.family].free_slope and (stratified or solver.n_ancillary > 0)
+
+    def _estimate(self, first: Solver, solver: Solver) -> Estimate:
         member = MEMBERS[self.family]
         p, n_strata = solver.n_coef, solver.n_strata
         slopes = range(p + 1, p + 2 * n_strata, 2) if member.free_slope else ()
         try:
-            concave = solver.climb(
+            concave = first.climb(
                 self._kernel(Form.LINEAR), self._starts(solver), with_ancillary=False
             )
         except Stalled as stalled:
@@ -122,9 +132,9 @@ class LocationScaleBaseline(Baseline):
         if any(concave.theta[at] < FLAT * math.sqrt(concave.cov[at, at]) for at in slopes):
             raise Stalled(concave.theta, falling=True)
         theta, jacobian = self._leave_concave(concave.theta, p)
-        if solver.n_ancillary or (n_strata > 1 and self.model == "aft"):
+        if self._climbs_twice(solver):
             return solver.climb(self.kernel(), [np.append(theta, np.zeros(solver.n_ancillary))])
-        return Estimate(theta, jacobian @ concave.cov @ jacobian.T, concave.loglik, concave.n_iter)
+        return Estimate(theta, transformed(concave.cov, jacobian), concave.loglik, concave.n_iter)
 
     def plain_form(self, intercepts: Floats) -> PlainForm:
         accelerated, plain = self.model == "aft", intercepts.copy()

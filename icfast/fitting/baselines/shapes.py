@@ -47,9 +47,12 @@ class _ShapeBaseline(Baseline):
 
     def estimate(self, solver: Solver) -> Estimate:
         """Climb from the best simpler fit. Its stalling may explain this family's."""
+        return solver.sparing_rough_work(self._estimate)
+
+    def _estimate(self, first: Solver, solver: Solver) -> Estimate:
         p, n_strata = solver.n_coef, solver.n_strata
         plain = replace(
-            solver, evaluator=lambda kernel, _: solver.evaluator(kernel, False), n_ancillary=0
+            first, evaluator=lambda kernel, _: solver.evaluator(kernel, False), n_ancillary=0
         )
         fits, falling = {}, False
         for family in self.simpler:
