@@ -25,7 +25,7 @@ if sys.platform == "win32":
     X86_FLAGS = {"avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]}
 else:
     COMMON_FLAGS = ["-O3", "-fno-trapping-math", "-fno-math-errno", "-fno-wrapv"]
-    COMMON_FLAGS += ["-ffp-contract=fast", "-g" if DEBUG else "-g0"]
+    COMMON_FLAGS += ["-ffp-contract=fast", "-Wno-unused-function", "-g" if DEBUG else "-g0"]
     AVX2 = ["-mavx2", "-mfma"]
     AVX512 = [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")]
     X86_FLAGS = {"avx2": AVX2, "avx512": [*AVX2, *AVX512, "-mprefer-vector-width=512"]}
