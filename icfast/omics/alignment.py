@@ -44,6 +44,11 @@ def align(cohort: Cohort, source: Source, sample_ids: UserData, in_order: bool) 
             "features has sample IDs, but null_fit has none to match them with. "
             f"Fit the null model with id=, or pass {IN_ORDER}."
         )
+    if sample_ids is None and _may_be_filtered_rows(ids):
+        raise ValueError(
+            f"The index of features ({name_items(ids, 3)}) has no name, and may be what a filter "
+            "left of the row numbers. If these are IDs, name the index or pass it as sample_ids."
+        )
     ids = np.atleast_1d(as_array(ids))
     if ids.shape != source.shape[:1]:
         raise ValueError(
@@ -71,6 +76,19 @@ def _has_same_numbers(cohort: Cohort, index: Any) -> bool:
         index is not None and getattr(index, "name", "") is None and index.dtype.kind in "iu"
     )
     return is_numbers and cohort.index is not None and index.equals(cohort.index)
+
+
+def _may_be_filtered_rows(index: Any) -> bool:
+    """Whether an unnamed index holds whole numbers that start near 0, or are small and rise."""
+    if getattr(index, "name", "") is not None or not len(index):
+        return False
+    if index.dtype.kind not in "iu":  # AnnData's default is text
+        if not all(type(item) is str and item.isdecimal() and len(item) < 10 for item in index):
+            return False
+        index = index.astype(np.int64)
+    least, most = int(index.min()), int(index.max())
+    mean_step = (most - least + 1) / len(index)
+    return least < 20 * mean_step or (most < 10**7 and index.is_monotonic_increasing)
 
 
 def _refuse_reordered(cohort: Cohort, numbers: Any) -> None:

@@ -97,3 +97,20 @@ def test_columns_of_the_fitted_frame_need_no_ids(study, same, rows):
     frame = pd.DataFrame({"a": lower, "b": upper, "gene": features[:, 0]}).iloc[rows]
     null = icfast.fit("a", "b", data=frame)
     same(icfast.scan(null, frame[["gene"]]), icfast.scan(null, features[rows, 0]))
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(
+    "rows", [np.arange(1, 200, 2), np.r_[150:99:-1, 3:52], np.arange(100, 200)]
+)
+def test_filtered_row_numbers_are_not_ids(rows, as_text):
+    rng = np.random.default_rng(0)
+    times = np.floor(5 * rng.weibull(1.5, 100))
+    fit = icfast.fit(times, times + 1, id=rows[::-1])
+    features = pd.DataFrame(rng.normal(size=(100, 2)), rows.astype(str) if as_text else rows)
+    with pytest.raises(ValueError, match="row numbers"):
+        icfast.scan(fit, features)
+    pd.testing.assert_frame_equal(
+        icfast.scan(fit, features.rename_axis("id")),
+        icfast.scan(fit, features.iloc[::-1], in_order=True),
+    )
