@@ -115,7 +115,7 @@ class ParametricModel(Model):
             self.likelihoods(cohort, n_threads),
             len(cohort),
             n_coded=len(held.columns) if isinstance(held, CodedMatrix) else 0,
-            truncated=cohort.entry is not None or cohort.cutoff is not None,
+            restart=cohort.entry is not None or cohort.cutoff is not None,
             subject_weight=1.0 if weights is None else np.average(weights, weights=cohort.counts),
         )
 

@@ -57,7 +57,7 @@ class Solver:
     n_strata: int
     n_ancillary: int
     n_coded: int = 0  # coefficients looked up by code, which add little to a Hessian's cost
-    truncated: bool = False
+    restart: bool = False  # whether to look beyond the first climb, as truncation calls for
     subject_weight: float = 1.0  # the mean sampling weight, whose scale must change nothing
     n_iter: int = 0
     rough: bool = False  # whether a warm start is answer enough
@@ -75,7 +75,7 @@ class Solver:
         """The maximum from the first of `starts` that has a finite likelihood; or `Stalled`."""
         evaluate, (starts, again) = self.evaluator(kernel, with_ancillary), tee(starts)
         ascent = self.ascend(evaluate, starts)
-        if self.truncated:
+        if self.restart:
             ascent = highest(evaluate, ascent, next(again), self.n_rows, self.subject_weight)
         cov = ascent.point.covariance() if ascent.converged else None
         if cov is None:

@@ -1,5 +1,7 @@
 """Likelihoods far from quadratic: truncated fits, and profiles that level off."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -50,6 +52,17 @@ def test_a_maximum_below_a_ridge_to_infinity_is_refused():
 def test_a_climb_stuck_at_infinite_spread_is_no_refusal(seed):
     rows = narrow_windows(seed, 300, 0.5)
     assert fit(rows).loglik == pytest.approx(climb_from([0.5, 0, 0], rows), abs=1e-5)
+
+
+def test_the_generalised_gamma_keeps_its_interior_maximum():
+    """Its edge at infinite q is often likelier in such cohorts."""
+    rng, n_fitted = np.random.default_rng(0), 0
+    for _ in range(40):
+        x, entry = rng.normal(size=40), rng.uniform(0, 5, 40)
+        times = icfast.Weibull(1.5, 4 * np.exp(0.4 * x)).sample(None, entry, None, rng)
+        with suppress(icfast.ConvergenceError):
+            n_fitted += abs(fit((times, x, entry, None), family="gengamma").params[-1]) < 10
+    assert n_fitted >= 32
 
 
 @pytest.mark.parametrize(

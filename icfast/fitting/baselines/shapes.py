@@ -52,7 +52,10 @@ class _ShapeBaseline(Baseline):
     def _estimate(self, first: Solver, solver: Solver) -> Estimate:
         p, n_strata = solver.n_coef, solver.n_strata
         plain = replace(
-            first, evaluator=lambda kernel, _: solver.evaluator(kernel, False), n_ancillary=0
+            first,
+            evaluator=lambda kernel, _: solver.evaluator(kernel, False),
+            n_ancillary=0,
+            restart=False,
         )
         fits, falling = {}, False
         for family in self.simpler:
@@ -121,6 +124,11 @@ class GenGammaBaseline(_ShapeBaseline):
     @property
     def param_names(self) -> tuple[str, ...]:
         return "intercept", "log_sigma", "q"
+
+    def estimate(self, solver: Solver) -> Estimate:
+        # At infinite q the curve stops dead at the extreme times, which in a small cohort is often
+        # likelier than the maximum that estimates the truth. So restarts would only mislead.
+        return _ShapeBaseline.estimate(self, replace(solver, restart=False))
 
     def kernel(self) -> GenGammaRows:
         return GenGammaRows(self.unit)
