@@ -10,7 +10,7 @@ from icfast._typing import UserData
 from icfast.fitting.families import choose_family
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster, score_variance
+from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters, score_variance
 from icfast.fitting.solver import Stalled
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.numbers import is_a
@@ -128,7 +128,7 @@ def fit(
         missing=missing,
         n_threads=n_threads,
     )
-    refuse_single_cluster(cohort)
+    refuse_few_clusters(cohort)
     if family == "semiparametric":
         return source.for_cohort(model, cohort, encoding).fit(cohort, n_threads)
     baseline = source.for_cohort(family, model, cohort, **options)

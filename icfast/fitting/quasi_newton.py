@@ -38,7 +38,7 @@ class QuasiNewton:
 
 @np.errstate(all="ignore")  # the driver rejects a point that is not finite
 def _updated(information: Floats, step: Floats, fall: Floats) -> Floats:
-    """The BFGS update for a step over which the gradient fell by `fall`, if the curve was concave."""
+    """The BFGS update for a concave step over which the gradient fell by `fall`."""
     predicted = (information * step).sum(axis=1)  # not BLAS, whose threads would spin against ours
     if not (fall @ step > 0 and predicted @ step > 0):
         return information

@@ -31,14 +31,17 @@ def cluster_totals(cohort: Cohort, columns: Iterable[Floats]) -> list[Floats]:
     return [np.asarray(np.bincount(cohort.cluster, column), float) for column in columns]
 
 
-def refuse_single_cluster(cohort: Cohort) -> None:
+def refuse_few_clusters(cohort: Cohort) -> None:
+    """The clusters' scores sum to 0, so too few leave some contrast with no variance at all."""
     if cohort.cluster is None:
         return
     used = cohort.cluster if cohort.weights is None else cohort.cluster[cohort.weights > 0]
-    if used.min() == used.max():
+    n_clusters, needed = int(np.count_nonzero(np.bincount(used))), cohort.X.shape[1] + 2
+    if n_clusters < needed:
         raise ValueError(
-            "cluster has a single value, so the variation between clusters cannot be estimated. "
-            "Pass the subject or centre of each row, or leave cluster out."
+            f"cluster has {n_clusters} value{'s' * (n_clusters > 1)}, and robust errors for these "
+            f"covariates need at least {needed}, and many more to be reliable. Pass the subject "
+            "of each row, or use a few centres as strata or a covariate instead."
         )
 
 

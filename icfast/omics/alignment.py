@@ -79,7 +79,7 @@ def _has_same_numbers(cohort: Cohort, index: Any) -> bool:
 
 
 def _may_be_filtered_rows(index: Any) -> bool:
-    """Whether an unnamed index holds whole numbers that start near 0, or are small and rise."""
+    """Whether an unnamed index holds whole numbers that start within 20 steps of 0."""
     if getattr(index, "name", "") is not None or not len(index):
         return False
     if index.dtype.kind not in "iu":  # AnnData's default is text
@@ -88,7 +88,7 @@ def _may_be_filtered_rows(index: Any) -> bool:
         index = index.astype(np.int64)
     least, most = int(index.min()), int(index.max())
     mean_step = (most - least + 1) / len(index)
-    return least < 20 * mean_step or (most < 10**7 and index.is_monotonic_increasing)
+    return least < 20 * mean_step
 
 
 def _refuse_reordered(cohort: Cohort, numbers: Any) -> None:

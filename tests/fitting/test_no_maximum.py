@@ -118,7 +118,8 @@ def test_nearly_collinear_columns_are_fitted():
         ({"family": "lognormal", "model": "ph"}, "takes model 'aft'.*'weibull'"),
         ({"knots": [1]}, "knots= is not an argument"),
         ({"n_threads": 0}, "n_threads"),
-        ({"cluster": np.zeros(200)}, "single value"),
+        ({"cluster": np.zeros(200)}, "cluster has 1 value"),
+        ({"cluster": np.arange(200) % 3}, "need at least 4"),
         ({"family": "exponential", "ancillary": X}, "ancillary"),
     ],
 )

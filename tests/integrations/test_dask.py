@@ -174,7 +174,7 @@ def test_no_maximum_is_explained_as_in_memory(monkeypatch):
         ({"counts": FRAME["n"].to_numpy()}, "must name its columns"),
         ({"family": "semiparametric"}, "spline"),
         ({"id": "family"}, "with_rows"),
-        ({"cluster": "one"}, "single value"),
+        ({"cluster": "one"}, "cluster has 1 value"),
         ({"X": "age + one"}, "collinear"),
         ({"missing": "skip"}, "missing must be"),
     ],

@@ -22,7 +22,7 @@ from icfast.fitting.diagnosis import explain
 from icfast.fitting.families import FAMILIES
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, refuse_single_cluster
+from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters
 from icfast.fitting.solver import Evaluator, Stalled
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.integrations.dask.partitions import Part, Partitions, in_partition
@@ -73,7 +73,7 @@ def fit_partitions(
     survey = partial(_survey, request, n_sampled)
     surveys = list(dask.compute(*(dask.delayed(survey)(*each) for each in enumerate(frames))))
     sample, encoding = learn(request, surveys, n_threads)
-    refuse_single_cluster(sample)
+    refuse_few_clusters(sample)
 
     n_rows = sum(survey.n_rows for survey in surveys)
     read = partial(Part.read, request, encoding, n_threads or 1)
