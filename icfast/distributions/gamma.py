@@ -41,12 +41,13 @@ class Gamma(Distribution):
 
     def _hazard(self, t: Floats) -> Floats:
         log_survival, grad = self._log_prob(t, INFINITY, 1)
-        hazard = np.where(log_survival > -1, super()._hazard(t), -grad[..., 1] / t * self.rate)
+        ratio = np.exp(self._log_prob(t, t)[0] - log_survival)
+        hazard = np.where(log_survival > -1, ratio, -grad[..., 1] / t * self.rate)
         hazard = np.where(t * self.rate > 1e17 * (1 + self.shape), self.rate, hazard)
         return np.where(t == 0, self.rate * 0.0 ** (self.shape - 1), hazard)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        q = self.shape**-0.5
+        q = _shared(self.shape) ** -0.5
         return self._mean() * np.exp(q * _standard_quantile(hazard, q))
 
     def _mean(self) -> Floats:
@@ -89,9 +90,10 @@ class GenGamma(Distribution):
         return GenGammaRows()
 
     def _hazard(self, t: Floats) -> Floats:
-        mu, sigma, q = self.mu, self.sigma, self.q
+        mu, sigma, q = self.mu, _shared(self.sigma), _shared(self.q)
         log_survival, grad = self._log_prob(t, INFINITY, 1)
-        hazard = np.where(log_survival > -1, super()._hazard(t), grad[..., 0] / t)
+        ratio = np.exp(self._log_prob(t, t)[0] - log_survival)
+        hazard = np.where(log_survival > -1, ratio, grad[..., 0] / t)
         # If q is positive, the hazard goes as a power of time at both ends.
         power = np.where(q == sigma, 0.0, (q / sigma - 1) * np.log(t))
         late = np.exp(power - q * mu / sigma) / (q * sigma)
@@ -103,7 +105,7 @@ class GenGamma(Distribution):
         return np.where(far, late, hazard)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        return np.exp(self.mu + self.sigma * _standard_quantile(hazard, self.q))
+        return np.exp(self.mu + self.sigma * _standard_quantile(hazard, _shared(self.q)))
 
     def _mean(self) -> Floats:
         return np.where(self.sigma * self.q > -1, np.exp(self._size_biased()[0]), np.inf)
@@ -115,12 +117,18 @@ class GenGamma(Distribution):
 
     def _size_biased(self) -> tuple[Floats, GenGamma]:
         """The log mean, and the law with density t f(t) / mean; placeholders if there is none."""
-        sigma, q = self.sigma, np.where(self.sigma * self.q > -1, self.q, 0.0)
+        sigma, q = _shared(self.sigma), _shared(np.where(self.sigma * self.q > -1, self.q, 0.0))
         shift, shrink = sigma**2 * _log1p_ratio(sigma * q), (1 + sigma * q) ** -0.5
         # At t = 1 the two densities differ by the mean alone.
         plain, biased = GenGamma(0, sigma, q), GenGamma(shift, sigma * shrink, q * shrink)
         log_mean = plain._log_prob(ONE, ONE)[0] - biased._log_prob(ONE, ONE)[0]
         return self.mu + log_mean, GenGamma(self.mu + shift, biased.sigma, biased.q)
+
+
+def _shared(values: Floats) -> Floats:
+    """One value for all rows if they agree, as a fit's shapes do; it is then worked on once."""
+    agree = values.size > 1 and values.min() == values.max()
+    return values.ravel()[:1].reshape((1,) * values.ndim) if agree else values
 
 
 def _log1p_ratio(x: Floats) -> Floats:
