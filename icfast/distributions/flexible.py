@@ -15,7 +15,7 @@ from icfast.distributions.base import Distribution, run_kernel
 from icfast.distributions.generic import LARGEST, restricted_mean
 from icfast.distributions.links import STANDARD
 from icfast.distributions.parameters import Parameter, brief, require
-from icfast.distributions.tabulation import tabulated
+from icfast.distributions.tabulation import shared_means
 from icfast.inputs.numbers import as_floats
 
 MAX_KNOTS = 100  # a row's Hessian grows with the square of their number
@@ -235,7 +235,7 @@ class Spline(_WithKnots):
         return self._time_of(STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard))
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return tabulated(restricted_mean, self, t, "intercept")
+        return shared_means(restricted_mean, self, t, "intercept")
 
 
 def _times(rate: Floats, length: Floats) -> Floats:

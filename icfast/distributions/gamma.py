@@ -10,6 +10,7 @@ from icfast.distributions import generic
 from icfast.distributions.base import Distribution
 from icfast.distributions.links import special
 from icfast.distributions.parameters import Parameter
+from icfast.distributions.tabulation import FEWEST_ROWS, tabulated
 
 ZERO, ONE, INFINITY = np.array(0.0), np.array(1.0), np.array(np.inf)
 
@@ -144,9 +145,19 @@ def _area(d: Distribution, t: Floats, log_mean: Floats, size_biased: Distributio
 
 @np.errstate(all="ignore")
 def _standard_quantile(hazard: Floats, q: Floats) -> Floats:
-    """(log T - mu) / sigma at a cumulative hazard, by Halley's method on the smaller tail."""
-    shape = np.broadcast_shapes(np.shape(hazard), np.shape(q))
+    """(log T - mu) / sigma at a cumulative hazard."""
+    shape, one_q = np.broadcast_shapes(np.shape(hazard), np.shape(q)), q.size == 1
     hazard, q = (np.broadcast_to(x, shape).ravel() for x in (hazard, q))
+    z = np.full(len(q), np.nan)
+    if one_q and len(q) > 4 * FEWEST_ROWS:
+        z = tabulated(lambda rows, level: _solve(np.exp(level), q[rows]), np.log(hazard))
+    rest = np.flatnonzero(np.isnan(z))
+    z[rest] = _solve(hazard[rest], q[rest])
+    return z.reshape(shape)
+
+
+def _solve(hazard: Floats, q: Floats) -> Floats:
+    """By Halley's method on the smaller tail."""
     late = hazard > np.log(2)
     log_tail = np.where(late, -hazard, np.log(-np.expm1(-hazard)))
     # Mirror the early ones, so that every tail is an upper one.
@@ -161,7 +172,7 @@ def _standard_quantile(hazard: Floats, q: Floats) -> Floats:
         step, bend = (value - log_tail[rows]) / grad[:, 0], hess[:, 0, 0] / grad[:, 0]
         z[rows] = np.minimum(z[rows] + step / np.clip(1 - step * bend / 2, 0.3, 3), ceiling[rows])
         rows = rows[abs(step) * (abs(bend) + abs(q[rows])) > 1e-5]  # the error goes as its cube
-    return (side * z).reshape(shape)
+    return side * z
 
 
 def _first_guess(log_tail: Floats, q: Floats) -> tuple[Floats, Floats]:

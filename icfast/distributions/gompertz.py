@@ -9,7 +9,7 @@ from icfast._typing import Floats, UserData
 from icfast.distributions import generic
 from icfast.distributions.base import Distribution
 from icfast.distributions.parameters import Parameter
-from icfast.distributions.tabulation import tabulated
+from icfast.distributions.tabulation import shared_means
 
 
 class Gompertz(Distribution):
@@ -56,7 +56,7 @@ class Gompertz(Distribution):
         return np.where((t == np.inf) & (self.shape > 0), overflowed, t)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return tabulated(Gompertz._area, self, t, "rate", log=True)
+        return shared_means(Gompertz._area, self, t, "rate", log=True)
 
     def _area(self, t: Floats) -> Floats:
         endless = (self.shape < 0) & (t == np.inf)

@@ -14,7 +14,7 @@ from icfast.distributions.conditional import Conditional
 from icfast.distributions.links import STANDARD
 from icfast.distributions.location_scale import ExtremeValue, Logistic
 from icfast.distributions.parameters import Parameter, require
-from icfast.distributions.tabulation import tabulated
+from icfast.distributions.tabulation import shared_means
 
 CELLS = 1 << 18  # rows by steps at a time, which bounds the memory of a mean
 TIE = 1e-9  # a height this close to a quantile's has reached it, as the fit is no more precise
@@ -118,7 +118,7 @@ class StepDistribution(Distribution):
         return np.where(exact, upper, self.steps.time_of(height, self._stratum))
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return tabulated(StepDistribution._mean_given, self, t, "shift")
+        return shared_means(StepDistribution._mean_given, self, t, "shift")
 
     def _mean_given(self, t: Floats, start: Floats | float = -np.inf) -> Floats:
         """E[min(T, t) | T > start]."""

@@ -1,7 +1,7 @@
-"""Restricted means of many rows that differ only in their level, as a regression's rows do.
+"""Costly functions of many rows that differ only in their level, as a regression's rows do.
 
-The log of the mean is so smooth in the level that a short Chebyshev series holds it to rounding
-over a cell of levels. Sixteen means then serve all the rows in that cell.
+A log mean, or a log quantile, is so smooth in a log hazard that a short Chebyshev series holds it
+to rounding over a cell of levels. Sixteen values then serve all the rows in that cell.
 """
 
 from __future__ import annotations
@@ -23,40 +23,51 @@ FEWEST_ROWS, BLOCK = 500, 16_000
 LAST_TERMS = 1e-13  # a series whose last terms are larger than this is not used
 
 
-def tabulated(
+def tabulated(exact: Callable[[Indices, Floats], Floats], level: Floats, *others: Floats) -> Floats:
+    """``exact(rows, level)`` for every row; NaN for those that no series serves.
+
+    `others` are the further columns on which it depends.
+    """
+    cell = np.floor(level / CELL)
+    group, examples = _large_groups(cell, *others)
+    angles = np.pi * (np.arange(NODES) + 0.5) / NODES
+    nodes = CELL * (cell[examples, None] + (1 + np.cos(angles)) / 2)
+    values = exact(np.repeat(examples, NODES), nodes.ravel()).reshape(-1, NODES)
+    # A last column, of NaN, is for the rows outside every group.
+    first, series = np.append(values[:, 0], np.nan), np.zeros((NODES, len(examples) + 1))
+    changes = np.where(values == values[:, :1], 0.0, values - values[:, :1])  # also if infinite
+    series[:, :-1] = np.cos(np.outer(np.arange(NODES), angles)) @ changes.T * (2 / NODES)
+    series[0] /= 2
+    first[~(abs(series[-2:]).max(axis=0) < LAST_TERMS)] = np.nan
+
+    def look_up(rows: slice) -> Floats:
+        x, own = 2 * (level[rows] / CELL - cell[rows]) - 1, series.take(group[rows], axis=1)
+        return first[group[rows]] + np.polynomial.chebyshev.chebval(x, own, tensor=False)
+
+    return np.concatenate(map_rows(look_up, len(level), BLOCK))
+
+
+def shared_means(
     exact: Callable[[Any, Floats], Floats], d: Distribution, t: Floats, name: str, log: bool = False
 ) -> Floats:
-    """``exact(d, t)``, where the level is the parameter `name`, or its `log`."""
+    """The restricted means ``exact(d, t)``; the level is the parameter `name`, or its `log`."""
     shape = d._broadcast(t=t)
     size = math.prod(shape)
     if size < FEWEST_ROWS:
         return exact(d, t)
     d, t = d._rows(shape, np.arange(size)), np.broadcast_to(t, shape).ravel()
-    level = np.broadcast_to(np.log(d._values[name]) if log else d._values[name], size) / CELL
-    cell = np.floor(level)
+
+    def log_mean(rows: Indices, level: Floats) -> Floats:
+        moved = d[rows]
+        moved._values[name] = np.exp(level) if log else level
+        return np.log(exact(moved, t[rows]))
+
+    level = np.broadcast_to(np.log(d._values[name]) if log else d._values[name], size)
     others = [values for key, values in d._values.items() if key != name]
-    group, examples = _large_groups(cell, t, *others)
-
-    angles = np.pi * (np.arange(NODES) + 0.5) / NODES
-    nodes = CELL * (cell[examples, None] + (1 + np.cos(angles)) / 2)
-    at_nodes = d[np.repeat(examples, NODES)]
-    at_nodes._values[name] = np.ravel(np.exp(nodes) if log else nodes)
-    means = exact(at_nodes, np.repeat(t[examples], NODES)).reshape(-1, NODES)
-    # A last column, of NaN, is for the rows outside every group.
-    first, series = np.append(means[:, 0], np.nan), np.zeros((NODES, len(examples) + 1))
-    ratios = np.where(means == means[:, :1], 1.0, means / means[:, :1])  # also where infinite
-    series[:, :-1] = np.cos(np.outer(np.arange(NODES), angles)) @ np.log(ratios).T * (2 / NODES)
-    series[0] /= 2
-    first[~(abs(series[-2:]).max(axis=0) < LAST_TERMS)] = np.nan
-
-    def look_up(rows: slice) -> Floats:
-        x, own = 2 * (level[rows] - cell[rows]) - 1, series.take(group[rows], axis=1)
-        return first[group[rows]] * np.exp(np.polynomial.chebyshev.chebval(x, own, tensor=False))
-
-    result = np.concatenate(map_rows(look_up, size, BLOCK))
-    rest = np.flatnonzero(np.isnan(result))
-    result[rest] = exact(d[rest], t[rest])
-    return result.reshape(shape)
+    means = np.exp(tabulated(log_mean, level, t, *others))
+    rest = np.flatnonzero(np.isnan(means))
+    means[rest] = exact(d[rest], t[rest])
+    return means.reshape(shape)
 
 
 def _large_groups(first: Floats, *others: Floats) -> tuple[Indices, Indices]:

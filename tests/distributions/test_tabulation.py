@@ -45,3 +45,12 @@ def test_table_of_rows_by_times_matches_the_closed_form():
     mean = 2.5 * np.exp(-level / 1.7) * special.gamma(1 + 1 / 1.7)
     share = special.gammainc(1 / 1.7, np.exp(level) * (times / 2.5) ** 1.7)
     assert_allclose(d.restricted_mean(times), mean * share, rtol=1e-13)
+
+
+@pytest.mark.parametrize("q", [-6.0, -0.4, 0.0, 1e-5, 1.0, 2.5, 30.0])
+def test_many_gamma_quantiles_agree_with_few(q):
+    d = icfast.GenGamma(0.3, 0.5, q)
+    shares = np.r_[RNG.random(3000), 1e-90 * RNG.uniform(1, 2, 100), [0] * 20, [1] * 20]
+    with np.errstate(divide="ignore"):  # they are found, and so rounded, in log time
+        many, few = np.log(d.quantile(shares)[::10]), np.log(d.quantile(shares[::10]))
+    assert_allclose(many, few, rtol=1e-14, atol=1e-14)
