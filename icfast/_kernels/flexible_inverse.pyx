@@ -8,6 +8,7 @@ height that the curve must reach, and the bounds are 0 and infinity.
 Both walk the pieces from the lower bound, so that a narrow interval keeps its digits.
 """
 
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs
 
 from icfast._kernels.draws cimport Draws, grown, inside, link_steps, open_unit
@@ -57,7 +58,8 @@ cdef class SplineInverse(MonotoneSpline):
             t = walk.passed[i] + walk.x[i] + (first if tile.lower[i] == 0.0 else 0.0)
             times[i] = grown(unit if tile.lower[i] == 0.0 else tile.lower[i], t)
         for i in range(n if self.draws else 0):
-            t = inside(times[i], tile.lower[i], tile.upper[i])
+            t = at_most(times[i], DBL_MAX) if walk.linear[i] > 0.0 else times[i]
+            t = inside(t, tile.lower[i], tile.upper[i])
             times[i] = t if (rise[i] > 0.0) | (tile.lower[i] == tile.upper[i]) else NAN
         for i in range(n):
             tile.terms[i] = times[i]

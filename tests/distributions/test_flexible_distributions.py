@@ -122,6 +122,10 @@ def test_a_last_weight_of_zero_leaves_mass_at_infinity(d):
     assert never == pytest.approx(d.survival(8), abs=0.03)
 
 
+def test_draws_past_the_largest_double_stay_finite():
+    assert np.isfinite(icfast.Spline([1, 2], 0, [1e-4], "po").sample(50, lower=1, rng=0)).all()
+
+
 def test_a_first_slope_of_zero_leaves_mass_at_the_origin():
     d = icfast.Spline(KNOTS, 0, [0, 1, 1, 1])
     assert d.cdf(0) == d.quantile(d.cdf(0.5) / 2) == d.hazard(0) == 0
