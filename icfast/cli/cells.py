@@ -17,7 +17,8 @@ from icfast.inputs.messages import name_items, name_rows
 Role = Literal["numbers", "covariate", "labels", "text"]
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
-_LIKE_A_NUMBER = r"^[<>≤≥=~]* ?[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)? ?%?$"  # noqa: RUF001
+_LIKE_A_NUMBER = r"^[-+−<>≤≥=~(\p{Sc}\p{Zs}]*[.,]?\d[\d.,'’\p{Zs}]*([eE][-+]?\d+)? ?[%)\p{Sc}]?$"  # noqa: RUF001
+_TRUTHS = pa.array(["False", "FALSE", "false", "True", "TRUE", "true"])
 _OTHER_DECIMAL = {".": r"^[-+]?\d*,\d+([eE][-+]?\d+)?$", ",": r"^[-+]?\d*\.\d+([eE][-+]?\d+)?$"}
 
 
@@ -37,6 +38,8 @@ class Notation:
             return _as_text(cells)
         if (numbers := self._numbers(cells)) is not None:
             return _as_labels(numbers, cells) if role == "labels" else numbers
+        if (truths := pc.index_in(cells, _TRUTHS)).null_count == cells.null_count:
+            return pc.greater(truths, 2).to_pandas(types_mapper=lambda _: pd.BooleanDtype()).array
         if role == "numbers" or (
             role == "covariate"
             and pc.any(pc.match_substring_regex(pc.unique(cells), _LIKE_A_NUMBER)).as_py()

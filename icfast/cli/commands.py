@@ -36,7 +36,14 @@ def predict(options: Namespace) -> None:
     if not (options.times or options.quantiles):
         raise ValueError("Say what to predict: --times, --quantiles or both.")
     model = icfast.load(options.fit)
-    roles = _roles_in_model(model)
+    roles, encoding = _roles_in_model(model), model.spec.encoding
+    if (encoding.has_offset and not encoding.offset_column) or (
+        encoding.strata_labels and not encoding.strata_columns
+    ):
+        raise ValueError(
+            f"{options.fit} does not say which column holds its offset or strata. Fit it again "
+            "with these given by column name, or predict from Python."
+        )
     try:
         given: Any = options.given and float(options.given)
     except ValueError:
@@ -94,6 +101,7 @@ def _fit(options: Namespace, id: str | None) -> tuple[icfast.Fit, str]:
             if roles.get(name) in (None, "covariate", "text") and name != id:
                 roles[name] = role
     frame = source.read(roles | dict.fromkeys(options.text, "text"))
+    frame = frame.astype(dict.fromkeys(options.text, "category"))
     settings = {
         name: value for name in ("df", "knots") if (value := vars(options)[name]) is not None
     }

@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     options = _parser().parse_args(arguments)
     try:
-        _check_outputs(options)
+        _check_paths(options)
         thread_count(options.threads)
         for module in ("duckdb", "pyarrow"):
             require(module, "cli")
@@ -64,9 +64,12 @@ def _for_the_shell(message: str) -> str:
     return " ".join(message.split())
 
 
-def _check_outputs(options: Namespace) -> None:
+def _check_paths(options: Namespace) -> None:
     """Before any work is done."""
     paths = {name: path for name, path in vars(options).items() if isinstance(path, Path)}
+    for path in paths.values():
+        if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+            raise ValueError(f"{path} names a spreadsheet. Use CSV, which spreadsheets take too.")
     for output in paths.keys() & {"output", "save"}:
         target = paths[output].resolve()
         if target.is_dir() or not target.parent.is_dir():

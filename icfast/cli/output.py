@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import sys
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,15 @@ def write_table(frame: pd.DataFrame, path: Path | None) -> None:
         sys.stdout.flush()
         csv.write_csv(_for_spreadsheets(table), sys.stdout.buffer)
         return
-    with replacing(path) as draft, draft.open("wb") as file:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with replacing(path) as draft, opener(draft, "wb") as file:
         if is_parquet(path):
             from pyarrow import parquet
 
             parquet.write_table(table, file)
         else:
-            options = csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+            is_tsv = path.name.lower().removesuffix(".gz").endswith(".tsv")
+            options = csv.WriteOptions(delimiter="\t" if is_tsv else ",")
             csv.write_csv(_for_spreadsheets(table), file, options)
 
 

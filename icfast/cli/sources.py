@@ -37,8 +37,6 @@ def open_table(path: Path, expected: Collection[str], options: Namespace) -> Sou
     """The table whose header is the first row with most of the `expected` names."""
     if not path.is_file():
         raise ValueError(f"{path} is not a file. Give the path of a CSV, TSV or Parquet file.")
-    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise ValueError(f"{path} is a spreadsheet. Save the sheet as CSV.")
     return _Parquet(path) if is_parquet(path) else _Text(path, expected, options)
 
 
@@ -102,7 +100,7 @@ class _Parquet(Source):
 class _Text(Source):
     def __init__(self, path: Path, expected: Collection[str], options: Namespace) -> None:
         self.path = path
-        self._notation = Notation(options.decimal, ("NA", *options.na))
+        self._notation = Notation(options.decimal, ("NA", "NaN", "nan", *options.na))
         config: Any = {"autoinstall_known_extensions": False}
         self._connection = duckdb.connect(
             config=config | {"threads": thread_count(options.threads)}
@@ -135,7 +133,10 @@ class _Text(Source):
         chosen = [f'{columns[j]} AS "{j}"' for j in positions]
         table = self._select(", ".join([*chosen, blank, f"{ragged} AS ragged"]))
         table = table.slice(self._header_row + 1)
-        if (is_blank := table["blank"].to_numpy()).any():
+        is_blank = table["blank"].to_numpy()
+        if width == 1:  # "" is then a missing value, which must keep its row
+            is_blank = np.logical_and.accumulate(is_blank[::-1])[::-1]
+        if is_blank.any():
             table = table.filter(~is_blank)
         if len(rows := np.flatnonzero(table["ragged"].to_numpy())):
             raise ValueError(

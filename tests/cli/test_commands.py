@@ -290,3 +290,42 @@ def test_the_documented_commands_run(run):
     block = (ROOT / "docs/command-line.md").read_text("utf-8").split("```sh\n")[1].split("```")[0]
     printed = [run(*line.split()[1:]) for line in block.splitlines()]
     assert len(pd.read_csv(io.StringIO(printed[-1]))) == 95
+
+
+@pytest.mark.parametrize("formula", ["age + smokes", "C(smokes)"])
+@pytest.mark.parametrize("spelling", ["True", "TRUE"])
+def test_booleans_mean_the_same_in_text_as_in_python(formula, spelling, run):
+    frame = FRAME.assign(smokes=FRAME["site"] == 2)
+    text = frame.to_csv().replace("True", spelling)
+    assert run(*fit_of(text, formula=formula)).startswith(summary(formula, frame))
+    fit = icfast.fit("lower", "upper", formula, data=frame)
+    fit.save("m.json")
+    table = pd.read_csv(io.StringIO(run("predict", "m.json", "a.csv", "--times", "9")))
+    np.testing.assert_allclose(table, fit.predict_survival(frame, 9), rtol=1e-14)
+
+
+def test_text_option_makes_categories_of_numbers(run):
+    expected = summary("site", FRAME.assign(site=FRAME["site"].astype(str).astype("category")))
+    assert run(*fit_of(CSV, "--text", "site", formula="site")).startswith(expected)
+
+
+@pytest.mark.parametrize("form", ["${}", "{} €", "({})", "{}\u202f000"])
+def test_dressed_numbers_are_not_taken_for_categories(form, refused):
+    frame = FRAME.assign(age=FRAME["site"].map(form.format))
+    assert "where a number belongs" in refused(*fit_of(frame.to_csv()))
+
+
+def test_nan_is_not_a_level(refused):
+    assert "missing values in row 101" in refused(*fit_of(with_cell("arm", "NaN")))
+
+
+def test_a_file_of_one_column_loses_no_row(run, refused):
+    run(*fit_of(CSV, "--save", "m.json", formula="age"))
+    Path("new.csv").write_text('age\n50\n""\n60\n\n')
+    assert "in row 2." in refused("predict", "m.json", "new.csv", "--times", "9")
+
+
+def test_outputs_are_what_their_names_say(run, refused):
+    run("fit", "a.csv", *BOUNDS, "-o", "terms.tsv.gz")
+    assert pd.read_csv("terms.tsv.gz", sep="\t")["term"][0] == "intercept"
+    assert "spreadsheet" in refused("fit", "a.csv", *BOUNDS, "-o", "terms.xlsx")
