@@ -10,7 +10,7 @@ import numpy as np
 from icfast._typing import Indices, UserData
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.messages import name_items, refuse_rows
-from icfast.inputs.numbers import as_array
+from icfast.inputs.numbers import as_array, index_of
 from icfast.omics.sources import Source
 
 IN_ORDER = "in_order=True if the features' rows are those given to fit, in the same order"
@@ -44,7 +44,7 @@ def align(cohort: Cohort, source: Source, sample_ids: UserData, in_order: bool) 
             "features has sample IDs, but null_fit has none to match them with. "
             f"Fit the null model with id=, or pass {IN_ORDER}."
         )
-    if sample_ids is None and _may_be_filtered_rows(ids):
+    if sample_ids is None and _may_be_filtered_rows(ids) and not _is_same_list(cohort.ids, ids):
         raise ValueError(
             f"The index of features ({name_items(ids, 3)}) has no name, and may be what a filter "
             "left of the row numbers. If these are IDs, name the index or pass it as sample_ids."
@@ -55,7 +55,25 @@ def align(cohort: Cohort, source: Source, sample_ids: UserData, in_order: bool) 
             f"sample_ids has shape {ids.shape} but features has {source.shape[0]} rows. "
             "Give one ID for each row of features, which is samples by features."
         )
+    if sample_ids is not None:
+        _refuse_other_order(sample_ids, ids, source)
     return _by_id(cohort, ids, source)
+
+
+def _refuse_other_order(sample_ids: UserData, ids: Any, source: Source) -> None:
+    """`sample_ids` may rename the samples, but is wrong if it only rearranges their labels."""
+    own = source.row_numbers if source.sample_ids is None else source.sample_ids
+    if own is None:
+        return
+    for labels in (index_of(sample_ids), None if source.sample_ids is None else ids):
+        if labels is not None:
+            given, held = _comparable(as_array(labels), as_array(own))
+            if given.isin(held).all() and not given.equals(held):
+                raise ValueError(
+                    "sample_ids, or its index, has the features' own row labels in another "
+                    "order. It must follow the rows of features, not those of null_fit; leave it "
+                    "out if features has the IDs."
+                )
 
 
 def _by_position(cohort: Cohort, source: Source) -> Indices:
@@ -91,8 +109,14 @@ def _may_be_filtered_rows(index: Any) -> bool:
     return least < 20 * mean_step
 
 
+def _is_same_list(fitted: Any, index: Any) -> bool:
+    """Then matching by ID and by position agree, whatever the index stands for."""
+    wanted, offered = _comparable(fitted, as_array(index))
+    return wanted.equals(offered)
+
+
 def _refuse_reordered(cohort: Cohort, numbers: Any) -> None:
-    """Frames that are numbered differently, of which one has been sorted or shuffled."""
+    """Frames that are numbered differently, having been shuffled or cut in different ways."""
     fitted = cohort.index
     is_numbered = fitted is not None and fitted.name is None and fitted.dtype.kind in "iu"
     for name, index in (("features", numbers), ("null_fit", fitted if is_numbered else numbers)):
@@ -100,6 +124,13 @@ def _refuse_reordered(cohort: Cohort, numbers: Any) -> None:
             raise ValueError(
                 f"The index of {name} shows that its rows were reordered, and the other's were not "
                 f"in the same way. Match them by ID with id= and sample_ids, or pass {IN_ORDER}."
+            )
+    if is_numbered and len(fitted) == len(numbers) and not fitted.equals(numbers):
+        ends = [index[-1] - len(index) for index in (fitted, numbers)]
+        if max(ends) > 0:  # numbering from 0 and from 1 are alike
+            raise ValueError(
+                "The indexes of features and null_fit show different rows of a larger frame. "
+                f"Match them by ID with id= and sample_ids, or pass {IN_ORDER}."
             )
 
 

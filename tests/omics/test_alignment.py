@@ -112,3 +112,26 @@ def test_filtered_row_numbers_are_not_ids(rows, as_text):
         icfast.scan(fit, features.rename_axis("id")),
         icfast.scan(fit, features.iloc[::-1], in_order=True),
     )
+
+
+@pytest.mark.parametrize("rows", [(np.s_[:200], np.s_[200:]), (np.s_[::2], np.s_[1::2])])
+def test_different_slices_are_not_matched_by_position(study, rows):
+    lower, upper, X, features = study()
+    null = icfast.fit(lower[rows[0]], upper[rows[0]], pd.DataFrame(X)[rows[0]])
+    with pytest.raises(ValueError, match="different rows"):
+        icfast.scan(null, pd.DataFrame(features)[rows[1]])
+
+
+def test_sample_ids_in_the_order_of_the_fit_are_refused(study, same):
+    lower, upper, X, features = study()
+    null, ids = icfast.fit(lower, upper, X, id=TEXT), pd.Series(TEXT)
+    for frame, given in ((pd.DataFrame(features, TEXT), TEXT), (pd.DataFrame(features), ids)):
+        with pytest.raises(ValueError, match="another order"):
+            icfast.scan(null, frame.iloc[ORDER], given)
+        same(icfast.scan(null, frame.iloc[ORDER], ids[ORDER]), icfast.scan(null, features, TEXT))
+
+
+def test_an_unnamed_index_that_lists_the_fitted_ids_is_taken(study, same):
+    lower, upper, X, features = study()
+    null = icfast.fit(lower, upper, X, id=NUMBERS)
+    same(icfast.scan(null, pd.DataFrame(features, NUMBERS)), icfast.scan(null, features, NUMBERS))
