@@ -10,8 +10,12 @@ import numpy as np
 from icfast._typing import Floats, Mask, UserData
 from icfast.fitting.api import check_options
 from icfast.fitting.families import choose_family
+from icfast.inputs.design import Design
+from icfast.inputs.expressions import read_expression
+from icfast.inputs.formulas import Factor
 from icfast.inputs.numbers import as_floats
 from icfast.inputs.reading import read_cohort
+from icfast.inputs.tables import look_up, read_data
 from icfast.omics.path_folds import held_out_weights
 from icfast.omics.path_result import Path
 from icfast.omics.path_solver import PathSolver
@@ -67,7 +71,7 @@ def fit_path(
         As in `fit`. X may have far more columns than rows.
     l1_ratio : float
         1 for the lasso, 0 for ridge, and between them for the elastic net.
-    cv : int, array of int, or None
+    cv : int, array of int, column name, or None
         The number of folds, each row's fold, or None for no cross-validation.
     unpenalised : list of str or int, or boolean mask, optional
         Columns of X that are always in the model and never shrunk, such as clinical covariates.
@@ -134,7 +138,8 @@ def fit_path(
         n_threads=n_threads,
         max_columns=None,
     )
-    held_out, exempt = held_out_weights(cohort, cv, rng), _read_exempt(unpenalised, encoding.names)
+    held_out = held_out_weights(cohort, look_up(cv, "cv", read_data(data)), rng)
+    exempt = _read_exempt(unpenalised, encoding.design)
     baseline = source.for_cohort(family, model, cohort, **options)
     solver = PathSolver.for_cohort(baseline, cohort, encoding, exempt, float(l1_ratio), n_threads)
     return follow(solver, held_out, penalties, n_alphas, alpha_min_ratio)
@@ -153,8 +158,9 @@ def _read_alphas(alphas: UserData, size: Any, ratio: Any) -> Floats | None:
     return values
 
 
-def _read_exempt(given: UserData, names: list[str]) -> Mask:
-    """A categorical column's name stands for all of its coded columns."""
+def _read_exempt(given: UserData, design: Design) -> Mask:
+    """A column's name stands for all that is coded from it alone, so for no interaction."""
+    names = design.names
     exempt = np.zeros(len(names), bool)
     items = [] if given is None else [given] if isinstance(given, str | Integral) else list(given)
     if len(items) == len(names) and all(isinstance(item, bool | np.bool_) for item in items):
@@ -162,10 +168,18 @@ def _read_exempt(given: UserData, names: list[str]) -> Mask:
     for item in items:
         found = []
         if isinstance(item, str):
-            levels = (f"{item}[", f"C({item})[")
-            found = [j for j, name in enumerate(names) if name == item or name.startswith(levels)]
+            coded = (t[0].text for t in design.terms if len(t) == 1 and t[0].is_code)
+            labels = {item, *(text for text in coded if read_expression(text).columns == (item,))}
+            levels = tuple(f"{label}[" for label in labels)
+            found = [
+                j
+                for j, name in enumerate(names)
+                if name in labels or (name.startswith(levels) and "]:" not in name)
+            ]
         elif isinstance(item, Integral) and not isinstance(item, bool):
             found = [int(item)] if 0 <= int(item) < len(names) else []
+            if found:
+                _check_position(found[0], design, exempt)
         if not found:
             raise ValueError(
                 f"unpenalised has {item!r}, which is not a column of X. Give names (the first "
@@ -173,3 +187,14 @@ def _read_exempt(given: UserData, names: list[str]) -> Mask:
             )
         exempt[found] = True
     return exempt
+
+
+def _check_position(j: int, design: Design, exempt: Mask) -> None:
+    if exempt[j]:
+        raise ValueError(f"unpenalised has column {j} twice. If it is a mask, give it as booleans.")
+    own, names = design.named_terms[j : j + 1], design.names
+    if own != ((Factor(names[j]),),) or (str(j) in names and names[j] != str(j)):
+        raise ValueError(
+            f"unpenalised has {j}, which is ambiguous, as X has coded columns or numbers for "
+            f"names. Give names as text; the first are {names[:3]}."
+        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from icfast._typing import Floats, Indices
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.numbers import index_of
 
 MAX_FOLDS = 100
 
@@ -50,7 +51,9 @@ def _deal(cohort: Cohort, counts: Floats, n_folds: int, rng: np.random.Generator
 
 
 def _read_labels(cv: Any, cohort: Cohort) -> Indices:
-    labels = np.asarray(cv)
+    labels, index = np.asarray(cv), index_of(cv)
+    if index is not None and cohort.index is not None and not index.equals(cohort.index):
+        raise ValueError("cv and the data have different pandas indexes. Align them with .loc.")
     if labels.shape == (len(cohort) + cohort.n_dropped,) and labels.dtype.kind in "iub":
         codes = np.unique(
             labels if cohort.kept is None else labels[cohort.kept], return_inverse=True

@@ -215,3 +215,36 @@ def test_nearly_collinear_features_reach_the_unpenalised_fit():
     Z = CLINICAL[:, :1] + 3e-3 * NOISE[:, :25]
     path = icfast.fit_path(LOWER, UPPER, Z, cv=None, alphas=[1e-2, 1e-4, 0])
     np.testing.assert_allclose(path.coefs[-1], icfast.fit(LOWER, UPPER, Z).coef, rtol=1e-5)
+
+
+FRAME = pd.DataFrame({"site": list("abc") * 40, "age": X[:, 0], "g": X[:, 4], "h": X[:, 5]})
+
+
+@pytest.mark.parametrize(
+    "formula", ["site * g", "C(site, Treatment('b')) * g", "g + site + g:site"]
+)
+def test_an_unpenalised_name_covers_its_levels_and_no_interaction(formula):
+    path = icfast.fit_path(LOWER, UPPER, formula, data=FRAME, unpenalised="site", **SHORT)
+    free = np.array(path.names)[~path.penalised]
+    assert len(free) == 2 and all("site" in name and ":" not in name for name in free)
+
+
+@pytest.mark.parametrize(
+    ("frame", "unpenalised"),
+    [(FRAME, [0, 1]), (X[:, :3], [0, 0, 1]), (pd.DataFrame(X[:, :3], columns=[2, 9, 7]), [2])],
+)
+def test_ambiguous_positions_are_refused(frame, unpenalised):
+    with pytest.raises(ValueError, match=r"ambiguous|twice"):
+        icfast.fit_path(LOWER, UPPER, frame, unpenalised=unpenalised)
+
+
+def test_folds_go_with_their_rows():
+    frame = FRAME.assign(fold=np.arange(120) % 4, g=FRAME["g"].mask(FRAME.index == 3))
+    options = {"data": frame, "missing": "drop", **SHORT}
+    by_name, by_position = (
+        icfast.fit_path(LOWER, UPPER, "age + g", cv=cv, **options).cv_loglik
+        for cv in ("fold", np.arange(120) % 4)
+    )
+    np.testing.assert_array_equal(by_name, by_position)
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        icfast.fit_path(LOWER, UPPER, "age + g", cv=frame["fold"].sort_values(), **options)
