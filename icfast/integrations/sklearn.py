@@ -52,15 +52,17 @@ class IntervalRegressor(RegressorMixin, BaseEstimator):
         self.df, self.knots = df, knots
 
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
-        """Fit the model. As everywhere in scikit-learn, weights repeat rows: they are `counts`."""
+        """Fit the model. Whole weights are `counts`; any others are `sampling_weights`."""
         validate_data(self, X, skip_check_array=True)
         given = {"df": self.df, "knots": self.knots}
+        if sample_weight is not None:
+            weights = as_floats(sample_weight, "sample_weight")
+            given["sampling_weights" if (weights % 1).any() else "counts"] = weights
         self.fit_ = fit(
             *_bounds(y),
             X,
             family=self.family,
             model=self.model,
-            counts=None if sample_weight is None else as_floats(sample_weight, "sample_weight"),
             n_threads=self.n_threads,
             **{name: value for name, value in given.items() if value is not None},
         )

@@ -51,3 +51,10 @@ def test_refusals():
         IntervalRegressor().fit(X, LOWER)
     with pytest.raises(NotFittedError):
         IntervalRegressor().predict(X)
+
+
+def test_weights_need_not_be_whole():
+    counts = 1 + np.arange(len(X)) % 3
+    repeated = IntervalRegressor().fit(X.repeat(counts, axis=0), Y.repeat(counts, axis=0))
+    weighted = IntervalRegressor().fit(X, Y, sample_weight=counts / counts.sum())
+    np.testing.assert_allclose(weighted.coef_, repeated.coef_, rtol=1e-8)
