@@ -67,6 +67,10 @@ def as_table(values: UserData, argument: str) -> Table | None:
         return Table(values, values.column_names, argument)
     if is_a(values, "polars", "LazyFrame"):
         raise ValueError(f"{argument} is a polars LazyFrame. Call its .collect() first.")
+    if is_a(values, "dask.dataframe", "DataFrame"):
+        raise ValueError(
+            f"{argument} is a Dask frame, which only fit's data= takes. Call its .compute() first."
+        )
     return None
 
 

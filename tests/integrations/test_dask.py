@@ -270,3 +270,9 @@ def test_partitions_that_disagree_on_types(tmp_path):
         for d in (data, data.compute())
     )
     pd.testing.assert_frame_equal(split.summary(), whole.summary(), rtol=1e-7)
+
+
+def test_a_dask_frame_is_never_read_by_position():
+    fit = icfast.fit("lower", "upper", "age", data=FRAME)
+    with pytest.raises(ValueError, match="compute"):
+        fit.predict_survival(partitioned(FRAME[["lower"]]), 1)
