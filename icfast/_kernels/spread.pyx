@@ -1,12 +1,12 @@
 """A rough centre and scale from a few evenly spaced rows.
 
 Newton's method does not depend on them; they only keep rounding and tolerances in proportion.
-They are quantiles, so that one wild value cannot spoil them, and the centre is a data value, so
-that subtracting it is usually exact.
+They are quantiles, so that one wild value cannot spoil them. They are coarsely rounded, so that
+subtracting the centre is usually exact, and a saved fit holds no one subject's value.
 """
 
 cimport numpy as cnp
-from libc.math cimport fabs, isfinite, log
+from libc.math cimport fabs, ilogb, isfinite, ldexp, log, remainder
 
 from icfast._kernels.arrays cimport doubles, new_matrix
 
@@ -31,7 +31,7 @@ def covariate_scaling(cnp.ndarray X, cnp.ndarray ancillary):
         scale = centre_and_scale(sample, size, out + j)
         i = 0
         while scale == 0.0 and i < n:
-            scale = fabs(item(matrix, i, at) - out[j])
+            scale = coarse_size(item(matrix, i, at) - out[j])
             i += 1
         out[width + j] = 1.0 / scale if scale > 1e-300 else 1.0
     return scaling
@@ -56,7 +56,7 @@ def time_spread(lower, upper, bint log_time):
         t = log(bounds[i % 2][i // 2]) if log_time else bounds[i % 2][i // 2]
         if isfinite(t):
             centre, size = centre if size else t, 1
-            scale = fabs(t - centre)
+            scale = coarse_size(t - centre)
         i += 1
     return centre, scale if scale > 1e-300 else 1.0
 
@@ -75,7 +75,22 @@ cdef double centre_and_scale(double* sample, Py_ssize_t size, double* centre) no
         sample[n_apart] = fabs(sample[i] - centre[0])
         n_apart += sample[n_apart] > 0.0
     sort(sample, n_apart)
-    return sample[2 * n_apart // 3] if n_apart else 0.0
+    if not n_apart:
+        return 0.0
+    if size - n_apart < 3:  # a value that rows share, such as a code, is kept
+        centre[0] = coarse(centre[0], sample[2 * n_apart // 3])
+    return coarse_size(sample[2 * n_apart // 3])
+
+
+cdef double coarse(double value, double scale) noexcept:
+    """To the nearest multiple of a power of two, from an eighth to a quarter of the scale."""
+    if not 1e-300 < scale < 1e300:
+        return value
+    return value - remainder(value, ldexp(0.25, ilogb(scale)))
+
+
+cdef double coarse_size(double value) noexcept:
+    return coarse(fabs(value), fabs(value))
 
 
 cdef void sort(double* values, Py_ssize_t size) noexcept:

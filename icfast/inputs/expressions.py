@@ -29,7 +29,7 @@ _NUMPY = (
     "sin sinh sqrt square tan tanh where"
 )
 _FUNCTIONS = frozenset(
-    [*_STATEFUL, *_CONTRASTS, "C", "I", "abs", "exp", "exp2", "log", "log10", "log2"]
+    [*_STATEFUL, *_CONTRASTS, "C", "I", "abs", "exp", "exp2", "exp10", "log", "log10", "log2"]
     + [f"np.{name}" for name in _NUMPY.split()]
 )
 _CONSTANTS = ("np.pi", "np.e", "np.inf")

@@ -104,8 +104,13 @@ def test_the_file_holds_no_rows(path):
     fitted("age + arm", id=ids, cluster=ids).save(path)
     text = path.read_text()
     assert "patient" not in text
-    assert sum(repr(age) in text for age in FRAME["age"]) == 1  # its centre
+    assert not any(f"{age:.6f}"[:-1] in text for age in FRAME["age"])
     assert len(text) < 4000
+
+
+def test_a_curve_with_clusters_takes_its_rows_again(path):
+    loaded = reloaded(fitted(None, family="semiparametric", cluster="family"), path)
+    assert len(loaded.with_rows("lower", "upper", data=FRAME, cluster="family").rows) == len(FRAME)
 
 
 def test_methods_that_need_rows_say_how_to_give_them(path):

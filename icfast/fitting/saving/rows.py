@@ -52,7 +52,7 @@ def _check_counts(fit: Fit, cohort: Cohort) -> None:
     for kind, count in cohort.kind_counts().items():
         if count != fit.kind_counts[kind]:
             _refuse(f"{count:,.0f} are {kind}, not {fit.kind_counts[kind]:,.0f}")
-    if needs_sandwich(cohort) != (fit.robust_cov is not None):
+    if len(fit.params) and needs_sandwich(cohort) != (fit.robust_cov is not None):
         _refuse(f"the fit had {'no ' * (fit.robust_cov is None)}sampling_weights or cluster")
 
 
