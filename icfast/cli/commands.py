@@ -159,6 +159,11 @@ def _read_features(options: Namespace, ids: Any) -> tuple[Any, Any, Any]:
     if not by_row:  # other samples, and annotations, are left unread
         fitted = set(expected)
         others = [name for name in others if name in fitted]
+        if key in fitted or not others:
+            raise ValueError(
+                f"With --samples-in columns, {options.features} must have the features' names in "
+                "its first column and the samples' IDs in its header."
+            )
     frame = source.read({key: "text", **dict.fromkeys(others, "numbers")})
     labels, values = frame.pop(key).to_numpy(), frame.to_numpy(np.float64, na_value=np.nan)
     return (values, labels, others) if by_row else (values.T, others, labels)

@@ -70,6 +70,8 @@ def _check_paths(options: Namespace) -> None:
     for path in paths.values():
         if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
             raise ValueError(f"{path} names a spreadsheet. Use CSV, which spreadsheets take too.")
+    if (features := paths.get("features")) and features.suffix == ".bed":
+        paths |= {suffix: features.with_suffix(suffix) for suffix in (".bim", ".fam")}
     for output in paths.keys() & {"output", "save"}:
         target = paths[output].resolve()
         if target.is_dir() or not target.parent.is_dir():

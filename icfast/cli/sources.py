@@ -87,13 +87,19 @@ class _Parquet(Source):
             self._file = ParquetFile(path)
         except pa.ArrowInvalid as error:
             raise ValueError(f"{path} cannot be read: {error}") from None
-        self._set_names(self._file.schema_arrow.names)
+        # pandas stores its index last. As in its CSV, it comes first here, and may have no name.
+        schema = self._file.schema_arrow
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self._fields = sorted(schema.names, key=lambda name: name not in index)
+        self._set_names([re.sub(r"^__index_level_\d+__$", "", name) for name in self._fields])
 
     def _cells(self, positions: list[int]) -> Any:
-        table = self._file.read([self.names[j] for j in positions])
+        table = self._file.read([self._fields[j] for j in positions])
         return table.rename_columns([str(j) for j in positions]) if positions else table
 
     def _convert(self, cells: Any, name: str, role: Role) -> Any:
+        if role == "numbers" and re.search("string|binary|date|time", str(cells.type)):
+            raise ValueError(f"{name} has the type {cells.type}. Store it as numbers.")
         return (cells.cast(pa.string()) if role == "text" else cells).to_pandas().array
 
 

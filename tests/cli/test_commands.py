@@ -252,12 +252,15 @@ def test_text_stays_text_in_a_spreadsheet(run):
 
 
 @pytest.mark.parametrize("samples_in", ["rows", "columns"])
-def test_scan(samples_in, run):
+@pytest.mark.parametrize("name", ["genes.tsv", "genes.parquet"])
+def test_scan(samples_in, name, run):
     values = np.random.default_rng(2).normal(size=(len(FRAME), 5)).round(4)
     genes = pd.DataFrame(values, FRAME["id"], list("abcde"))[::-1]
     genes.iloc[3, 2] = np.nan
-    (genes if samples_in == "rows" else genes.T).to_csv("genes.tsv", sep="\t")
-    options = f"--formula age --id id --features genes.tsv --samples-in {samples_in}".split()
+    stored = genes.reset_index().iloc[np.r_[1:150, 0]] if samples_in == "rows" else genes.T
+    stored.to_csv("genes.tsv", sep="\t")
+    stored.to_parquet("genes.parquet")
+    options = f"--formula age --id id --features {name} --samples-in {samples_in}".split()
     table = pd.read_csv(io.StringIO(run("scan", "a.csv", *BOUNDS, *options)))
     null = icfast.fit("lower", "upper", "age", data=FRAME, id="id")
     pd.testing.assert_frame_equal(table, icfast.scan(null, genes), rtol=1e-9)
@@ -329,3 +332,11 @@ def test_outputs_are_what_their_names_say(run, refused):
     run("fit", "a.csv", *BOUNDS, "-o", "terms.tsv.gz")
     assert pd.read_csv("terms.tsv.gz", sep="\t")["term"][0] == "intercept"
     assert "spreadsheet" in refused("fit", "a.csv", *BOUNDS, "-o", "terms.xlsx")
+
+
+def test_scan_refusals(refused):
+    command = ["scan", "a.csv", *BOUNDS, "--id", "id", "--features"]
+    FRAME.to_parquet("g.parquet")
+    assert "overwrite g.bim" in refused(*command, "g.bed", "-o", "g.bim")
+    assert "column 'arm' has the type" in refused(*command, "g.parquet")
+    assert "first column" in refused(*command, "g.parquet", "--samples-in", "columns")
