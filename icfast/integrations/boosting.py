@@ -16,7 +16,7 @@ from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.inputs.bounds import read_bounds
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.numbers import as_floats
-from icfast.inputs.rows import check_length
+from icfast.inputs.rows import check_length, common_index
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
@@ -81,6 +81,7 @@ class BoostingLoss:
 
     def derivatives(self, score: UserData, lower: UserData, upper: UserData) -> tuple[Floats, ...]:
         """Each row's loss, and its first and second derivatives by the score."""
+        common_index({"score": score, "lower": lower, "upper": upper})
         return self._terms(score, *self._read_bounds(lower, upper), 2)
 
     def xgboost_objective(self, score: Floats, matrix: Any) -> tuple[Floats, Floats]:
@@ -95,6 +96,7 @@ class BoostingLoss:
         self, X: UserData, lower: UserData, upper: UserData, **options: Any
     ) -> Any:
         """Make a `lightgbm.Dataset` that carries both bounds, for which it has no field."""
+        common_index({"X": X, "lower": lower, "upper": upper})
         dataset = require("lightgbm", "lightgbm").Dataset(X, **options)
         dataset.icfast_bounds = np.array(self._read_bounds(lower, upper))
         check_length("X", np.shape(X)[0], "lower", dataset.icfast_bounds.shape[1])

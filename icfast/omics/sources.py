@@ -145,6 +145,8 @@ def open_source(features: UserData) -> Source:
         )
     if is_a(features, "anndata", "AnnData"):
         return _open_anndata(features)
+    if is_a(features, "xarray", "DataArray"):  # its labels must not be passed over
+        raise ValueError("features is a DataArray. Pass its .data, with its IDs as sample_ids.")
     if is_a(features, "pandas", "Series") or is_a(features, "polars", "Series"):
         features = features.to_frame()
     if is_a(features, "pandas", "DataFrame"):

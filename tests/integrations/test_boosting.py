@@ -1,6 +1,7 @@
 """The boosting loss inside XGBoost and LightGBM."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import icfast
@@ -79,3 +80,10 @@ def test_lightgbm_folds_keep_their_bounds():
         loss.lightgbm_objective(
             np.full(600, -100.0), loss.lightgbm_dataset(X, LOWER, UPPER).construct()
         )
+
+
+@pytest.mark.parametrize("method", ["derivatives", "lightgbm_dataset"])
+def test_rows_in_another_order_are_refused(method):
+    values = pd.Series([3.0, 1.0, 2.0])
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        getattr(BoostingLoss(), method)(values.sort_values(), values, values + 1)

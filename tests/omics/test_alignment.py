@@ -135,3 +135,9 @@ def test_an_unnamed_index_that_lists_the_fitted_ids_is_taken(study, same):
     lower, upper, X, features = study()
     null = icfast.fit(lower, upper, X, id=NUMBERS)
     same(icfast.scan(null, pd.DataFrame(features, NUMBERS)), icfast.scan(null, features, NUMBERS))
+
+
+def test_a_labelled_array_is_not_matched_by_position(study):
+    xarray, (lower, upper, X, features) = pytest.importorskip("xarray"), study()
+    with pytest.raises(ValueError, match="sample_ids"):
+        icfast.scan(icfast.fit(lower, upper, X), xarray.DataArray(features, {"dim_0": TEXT}))
