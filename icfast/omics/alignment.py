@@ -97,7 +97,7 @@ def _has_same_numbers(cohort: Cohort, index: Any) -> bool:
 
 
 def _may_be_filtered_rows(index: Any) -> bool:
-    """Whether an unnamed index holds whole numbers that start within 20 steps of 0."""
+    """Whether an unnamed index holds whole numbers that start near 0, or could be a later half."""
     if getattr(index, "name", "") is not None or not len(index):
         return False
     if index.dtype.kind not in "iu":  # AnnData's default is text
@@ -106,7 +106,7 @@ def _may_be_filtered_rows(index: Any) -> bool:
         index = index.astype(np.int64)
     least, most = int(index.min()), int(index.max())
     mean_step = (most - least + 1) / len(index)
-    return least < 20 * mean_step
+    return least < 20 * mean_step or most < 2 * len(index)
 
 
 def _is_same_list(fitted: Any, index: Any) -> bool:

@@ -100,7 +100,9 @@ def test_columns_of_the_fitted_frame_need_no_ids(study, same, rows):
 
 
 @pytest.mark.parametrize("as_text", [False, True])
-@pytest.mark.parametrize("rows", [np.arange(1, 200, 2), np.r_[150:99:-1, 3:52]])
+@pytest.mark.parametrize(
+    "rows", [np.arange(1, 200, 2), np.r_[150:99:-1, 3:52], np.arange(100, 200)]
+)
 def test_filtered_row_numbers_are_not_ids(rows, as_text):
     rng = np.random.default_rng(0)
     times = np.floor(5 * rng.weibull(1.5, 100))
