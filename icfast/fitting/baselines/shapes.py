@@ -16,6 +16,7 @@ from icfast.distributions.gamma import Gamma, GenGamma
 from icfast.distributions.gompertz import Gompertz
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.baselines.location_scale import LocationScaleBaseline
+from icfast.fitting.baselines.ridge import highest_peak
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
@@ -70,10 +71,13 @@ class _ShapeBaseline(Baseline):
             starts.append(np.r_[fit.theta[:p], intercepts.ravel(), np.zeros(solver.n_ancillary)])
         end = p + n_strata * len(self.param_names)
         try:
-            return solver.climb(self.kernel(), [*starts, np.zeros(end + solver.n_ancillary)])
+            return self._climb(solver, [*starts, np.zeros(end + solver.n_ancillary)])
         except Stalled as stalled:
             hint = self._explain(stalled.theta[p:end].reshape(n_strata, -1))
             raise Stalled(stalled.theta, falling=falling, hint=hint) from None
+
+    def _climb(self, solver: Solver, starts: list[Floats]) -> Estimate:
+        return solver.climb(self.kernel(), starts)
 
     @abstractmethod
     def _convert(self, family: str, intercepts: Floats) -> Floats:
@@ -135,6 +139,9 @@ class GenGammaBaseline(_ShapeBaseline):
 
     def distribution(self, inputs: Floats) -> GenGamma:
         return GenGamma(inputs[0] + math.log(self.unit), np.exp(inputs[1]), inputs[2])
+
+    def _climb(self, solver: Solver, starts: list[Floats]) -> Estimate:
+        return highest_peak(solver, self.kernel(), starts)
 
     def _convert(self, family: str, intercepts: Floats) -> Floats:
         return np.c_[intercepts, np.full(len(intercepts), family == "weibull")]

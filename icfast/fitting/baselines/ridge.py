@@ -1,0 +1,102 @@
+"""The generalised gamma's likelihood along q, where it can have several peaks, or none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from icfast._kernels.quadratic import Quadratic
+from icfast._kernels.row_model import RowModel
+from icfast._typing import Floats, Indices
+from icfast.fitting.bounded import BoundedPoint
+from icfast.fitting.newton import maximize
+from icfast.fitting.solver import Estimate, Evaluator, Solver, Stalled
+
+FEW_ROWS = 100  # in a stratum; counts can then make any peak sharp and any valley deep
+SHARP = 0.15  # with a smaller standard error of q, more rows rule out any distant peak
+STATIONS = (0.5, 1.0, 1.7, 3.0, 5.0, 9.0, 16.0, 30.0)  # values of |q| at which to look
+ENDLESS_Q = 40.0  # the distribution is its limit at infinite q, for all that data can tell
+HOPELESS = 8.0  # a fall in log-likelihood from which the ridge does not recover
+RIPPLE = 1e-5  # the error of a station's log-likelihood
+REJECTED = 1.92  # by a likelihood-ratio test at the 5% level
+
+
+class _Place(NamedTuple):
+    value: float
+    theta: Floats
+    peak: Estimate | None = None
+
+
+def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Estimate:
+    """The highest peak, unless the data reject it for the limit at infinite q; else `Stalled`."""
+    evaluate = solver.evaluator(kernel, True)
+    q_at = solver.n_coef + 2 + 3 * np.arange(solver.n_strata)
+
+    def climb(starts: list[Floats]) -> _Place:
+        watched = _Watched(evaluate, q_at)
+        try:
+            peak = replace(solver, evaluator=lambda *_: watched).climb(kernel, starts)
+        except Stalled as stalled:
+            return _Place(watched.best, stalled.theta)
+        return _Place(peak.loglik, peak.theta, peak)
+
+    few = solver.n_rows <= FEW_ROWS * solver.n_strata
+    depth = math.inf if few else HOPELESS
+    places = [best := climb(starts)]
+    for j in q_at:
+        if best.peak and best.peak.cov[j, j] < SHARP**2 and not few:
+            continue
+        origin = best if best.peak else _Place(evaluate(starts[0], 0).value, starts[0])
+        left, right = (list(_walk(evaluate, origin, j, side, depth)) for side in (-1, 1))
+        ridge = [*left[::-1], origin, *right]
+        places += ridge
+        for before, place, after in zip(ridge, ridge[1:], ridge[2:], strict=False):
+            if not place.peak and place.value > max(before.value, after.value) + RIPPLE:
+                places.append(climb([place.theta]))
+        best = max(places, key=lambda place: (place.peak is not None, place.value))
+    top = max(places, key=lambda place: place.value)
+    if best.peak is None or top.value > best.value + REJECTED:
+        raise Stalled(top.theta)
+    return best.peak
+
+
+def _walk(evaluate: Evaluator, origin: _Place, j: int, side: int, depth: float) -> Iterator[_Place]:
+    """The best place with q, the j-th parameter, at each station to one side of `origin`."""
+    best, theta, _ = origin
+    held = np.arange(len(theta)) == j
+    at_station = partial(BoundedPoint, evaluate, np.zeros_like(held), held)
+    q = theta[j]
+    for station in (*(-size for size in STATIONS[::-1]), 0.0, *STATIONS):
+        if station <= side * q:
+            continue
+        # For large q the curve depends on sigma times q, and mu is at its edge.
+        start = theta.copy()
+        start[j] = side * station
+        start[j - 1] += 0.5 * math.log((1 + theta[j] ** 2) / (1 + station**2))
+        ascent = maximize(at_station, start, max_iter=25, tolerance=1e-3)
+        if not ascent.point.is_finite():
+            return
+        theta, best = ascent.params, max(best, ascent.value)
+        yield _Place(ascent.point.value, theta)
+        if ascent.value < best - depth:
+            return
+
+
+class _Watched:
+    """An evaluator that gives up once the best point so far has an endless q."""
+
+    def __init__(self, evaluate: Evaluator, q_at: Indices) -> None:
+        self.evaluate, self.q_at, self.best = evaluate, q_at, -math.inf
+
+    def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+        point = self.evaluate(theta, order, every)
+        if every == 1 and point.value > self.best:
+            self.best = point.value
+            if abs(theta[self.q_at]).max() > ENDLESS_Q:
+                raise Stalled(theta)
+        return point
