@@ -175,7 +175,8 @@ class ParametricModel(Model):
 
     def _log_survival_gradient(self, inputs: Floats, times: Floats) -> Floats:
         """(inputs, times, rows), for `times` of shape (times, rows)."""
-        lower = np.maximum(times, 0.0 if self.positive else -np.inf).ravel()
+        # Kernels take no infinite lower bound, and survival can level off above 0.
+        lower = np.clip(times, 0.0 if self.positive else -np.inf, 1e200).ravel()
         by_cell = (np.broadcast_to(values, times.shape).ravel() for values in inputs)
         columns = [lower, np.array(np.inf), *by_cell]
         gradient = np.empty((lower.size, len(inputs)))

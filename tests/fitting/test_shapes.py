@@ -157,3 +157,10 @@ def test_a_gompertz_rate_that_underflows_is_refused_with_a_remedy():
     assert fit.loglik == pytest.approx(icfast.fit(years, years, family="extreme").loglik)
     with pytest.raises(ValueError, match="family='extreme'"):
         fit.predict_survival(None, 2000)
+
+
+def test_the_share_who_never_have_the_event_has_limits():
+    fit = icfast.fit([0, 1, 2, 4], [1, 2, 4, None], counts=[40, 15, 7, 38], family="gompertz")
+    low, high = fit.survival_limits(None, [1e4, np.inf])
+    np.testing.assert_allclose([low[0, 1], high[0, 1]], [low[0, 0], high[0, 0]], rtol=1e-12)
+    assert 0 < low[0, 1] < high[0, 1] < 1
