@@ -73,7 +73,7 @@ class BoundedPoint:
         """The bounded parameters that take part in the flattest direction, if that is flat."""
         loose = self._loose(self.at_zero(self.params))
         size = (1 + abs(self.params))[loose]
-        values, vectors = np.linalg.eigh(self._part(loose).information * np.outer(size, size))
+        values, vectors = np.linalg.eigh(self._part(loose).information * size * size[:, None])
         flat = abs(values) < 1e-8 * max(values[-1], 1.0)
         result = np.zeros(len(loose), bool)
         result[loose] = (vectors[:, flat] ** 2).sum(axis=1) > 1e-6

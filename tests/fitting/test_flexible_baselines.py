@@ -220,3 +220,12 @@ def test_compare_tests_only_nested_knots_and_links():
     assert not is_nested({"family": "loglogistic"}, spline)
     assert not is_nested(spline | {"df": 2}, spline | {"df": 3})
     assert not is_nested(piecewise | {"knots": [0.7]}, piecewise | {"knots": [0.5, 1]})
+
+
+@pytest.mark.parametrize("options", MODELS)
+def test_strata_with_no_times_in_common_are_refused(options):
+    group = np.arange(300) % 2
+    scale = 1000.0**group
+    with pytest.raises(ValueError, match=r"too few event times in common.*semiparametric"):
+        icfast.fit(LOWER * scale, UPPER * scale, strata=group, **options)
+    assert len(icfast.fit(LOWER, UPPER, strata=group, **options).params) > 6

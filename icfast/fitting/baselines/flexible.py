@@ -48,6 +48,7 @@ from icfast.inputs.cohort import Cohort
 
 DEFAULT_DF = 3
 DEFAULT_PIECES = 5
+SPLINE_COMMON, PIECES_COMMON = 0.15, 0.4  # pieces suffer sooner from crowded knots
 
 
 @dataclass(slots=True)
@@ -149,7 +150,7 @@ class SplineBaseline(FlexibleBaseline):
         if isinstance(df, bool) or not isinstance(wanted, Integral) or not 0 < wanted < MAX_KNOTS:
             raise ValueError(f"df must be a whole number from 1 to {MAX_KNOTS - 1}; got {df!r}.")
         extent = extent._replace(last=np.minimum(extent.last, last))
-        inner = quantile_knots(tally, extent, wanted - 1, after=first)
+        inner = quantile_knots(tally, extent, wanted - 1, SPLINE_COMMON, after=first)
         if df is not None and len(inner) < df - 1 and tally.weight.any():
             raise ValueError(
                 f"df={df} needs {df + 1} different visit or event times between the first event "
@@ -228,7 +229,7 @@ class PiecewiseBaseline(FlexibleBaseline):
         cls, family: str, model: str, tally: Tally, extent: Range, knots: UserData = None
     ) -> Self:
         chosen = (
-            quantile_knots(tally, extent, DEFAULT_PIECES - 1)
+            quantile_knots(tally, extent, DEFAULT_PIECES - 1, PIECES_COMMON)
             if knots is None
             else read_knots(knots).tolist()
         )

@@ -73,10 +73,24 @@ def tally_times(cohort: Cohort, extent: Range) -> Tally:
     return tally
 
 
-def quantile_knots(tally: Tally, extent: Range, number: int, after: float = 0.0) -> list[float]:
-    """Up to `number` distinct times later than `after`, in the range of every stratum."""
+def quantile_knots(
+    tally: Tally, extent: Range, number: int, common: float, after: float = 0.0
+) -> list[float]:
+    """Up to `number` distinct times later than `after`, in the range of every stratum.
+
+    That range must hold the share `common` of the events, or the knots would crowd together.
+    """
     times = tally.time
-    usable = (times > after) & (times >= extent.first.max()) & (times < extent.last.min())
+    inner = (times > after) & (times < extent.last.max())
+    usable = inner & (times >= extent.first.max()) & (times < extent.last.min())
+    each_has_events = (extent.first < np.inf).all() and extent.last.all()  # if not, say that
+    if number and each_has_events and tally.weight @ usable < common * tally.weight @ inner:
+        raise ValueError(
+            f"Strata share their knots, but these have too few event times in common: one has no "
+            f"event until {extent.first.max():g}, and one has nobody event-free after "
+            f"{extent.last.min():g}. Use family='semiparametric' or a family without knots, "
+            "merge small strata, or fit each stratum alone."
+        )
     times, number = times[usable], min(number, int(usable.sum()))
     cumulative, order = tally.weight.cumsum(), np.arange(number)
     # Shrunk a little, so that rounding does not decide a tie.
@@ -110,8 +124,8 @@ def explain_stall(
             "by event time, so a coefficient and the baseline's steepness grow without limit "
             f"together. {listed} Use fewer knots or covariates, or family='weibull'."
         )
-    worth = abs(point.expansion.information.diagonal()) * point.params**2
-    growing = (point.expansion.gradient > 0) & (worth < 1e-6)
+    worth = np.sqrt(abs(point.expansion.information.diagonal())) * abs(point.params)
+    growing = (point.expansion.gradient > 0) & (worth < 1e-3)
     flat, growing = (x[p:].reshape(-1, len(edges))[:, 1:] for x in (point.undetermined(), growing))
     if infinite := (flat & growing).any():
         flat = flat & growing
