@@ -15,7 +15,7 @@ from icfast._typing import Floats, Indices
 from icfast.distributions.links import STANDARD
 from icfast.distributions.step import StepDistribution, Steps
 from icfast.fitting.model import Model
-from icfast.fitting.newton import Ascent, ConvergenceError, maximize
+from icfast.fitting.newton import TOLERANCE, Ascent, ConvergenceError, maximize
 from icfast.fitting.results import Fit
 from icfast.fitting.solver import Estimate, Stalled
 from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint
@@ -27,6 +27,7 @@ from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
 
 FEW = 10
+TOLERABLE = 0.08  # of a coefficient; strata of m subjects inflate it by about 2 / m
 
 
 @dataclass(slots=True)
@@ -57,11 +58,7 @@ class StepModel(Model):
             )
         n_strata = len(encoding.strata_labels or ())
         if encoding.names and n_strata >= FEW and cohort.n_obs < FEW * n_strata:
-            raise ValueError(
-                f"strata has {n_strata:,} levels for {cohort.n_obs:,.0f} subjects. A step baseline "
-                f"for every set of under {FEW} inflates the coefficients, about twofold for pairs. "
-                "Merge levels, or pass matched sets as cluster."
-            )
+            raise _overfitted(n_strata, cohort)
         scaling = covariate_scaling(cohort.X, None)
         return cls("semiparametric", kind, cohort.positive, encoding, scaling)
 
@@ -78,6 +75,10 @@ class StepModel(Model):
             raise explain(stalled, self, cohort, likelihood.support) from None
         self._keep_baseline(likelihood, ascent.params)
         theta, loglik = ascent.params[likelihood.n_nodes :].copy(), ascent.value * likelihood.unit
+        inflation = 2 * self.n_strata / cohort.n_obs
+        se = np.sqrt((cov if robust_cov is None else robust_cov).diagonal())
+        if self.n_strata >= FEW and inflation > TOLERABLE and (inflation * abs(theta) > se).any():
+            raise _overfitted(self.n_strata, cohort)
         estimate = Estimate(theta, cov, loglik, ascent.n_iter)
         return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
 
@@ -124,7 +125,7 @@ class StepModel(Model):
         if self.collapse is not None:
             raise ConvergenceError(
                 f"The truncated estimate of the curve degenerates: it falls to 0 by time "
-                f"{self.collapse:.15g}, as nobody who had entered is known to have outlived that, "
+                f"{self.collapse!r}, as nobody who had entered is known to have outlived that, "
                 "yet others enter later. Keep only the rows whose entry is at least that time, for "
                 "survival from then on, or only the others; or use a family such as 'weibull'."
             )
@@ -204,8 +205,27 @@ class StepModel(Model):
             self.collapse = float(self.intervals[:-1, 1][early].max())
 
 
+def _overfitted(n_strata: int, cohort: Cohort) -> ValueError:
+    return ValueError(
+        f"strata has {n_strata:,} levels for {cohort.n_obs:,.0f} subjects. A step baseline for "
+        "each of so many small sets inflates the coefficients: by about 10% for sets of 20, and "
+        "twofold for pairs. Merge levels, or pass matched sets or centres as cluster."
+    )
+
+
 def _climb(likelihood: StepLikelihood) -> Ascent[StepPoint]:
-    ascent = maximize(likelihood, starting_params(likelihood))
-    if not ascent.converged:
+    # A curve alone needs no expansion at its maximum, so its last step may be longer.
+    tolerance = TOLERANCE if likelihood.n_coef else 1e-6
+    ascent = maximize(likelihood, starting_params(likelihood), tolerance=tolerance)
+    if not (ascent.converged or _only_heights_drift(ascent.point)):
         raise Stalled(ascent.params[likelihood.n_nodes :])
     return ascent
+
+
+def _only_heights_drift(point: StepPoint) -> bool:
+    """A step seen only by rows with extreme covariates fits them to rounding at any height."""
+    if not point.likelihood.first_is_free or not point.is_finite():
+        return False
+    step, gain, undamped = point.newton_step()
+    still = abs(step[point.likelihood.n_nodes :]).max(initial=0.0) < TOLERANCE
+    return bool(undamped and still and gain <= point.rounding)

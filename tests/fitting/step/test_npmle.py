@@ -107,7 +107,7 @@ def test_limits_hold_the_bounds_at_every_time():
 
 
 def test_a_degenerate_truncated_curve_is_reported():
-    with pytest.raises(icfast.ConvergenceError, match="falls to 0 by time 1,"):
+    with pytest.raises(icfast.ConvergenceError, match=r"falls to 0 by time 1\.0,"):
         icfast.npmle([1, 3, 4], [1, 4, None], entry=[0, 2, 2])
 
 

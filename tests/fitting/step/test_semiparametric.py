@@ -235,7 +235,7 @@ def test_hazards_survive_a_curve_that_collapses():
     first = {"lower": [1], "upper": [2], "entry": [0], "X": [[0, 0]]}
     result = fit(**{name: np.r_[first[name], later[name]] for name in first})
     assert_same(result, fit(**data))
-    with pytest.raises(ConvergenceError, match="falls to 0 by time 2,"):
+    with pytest.raises(ConvergenceError, match=r"falls to 0 by time 2\.0,"):
         result.predict_survival([[0, 0]], 12)
 
 
@@ -268,10 +268,37 @@ def test_what_has_no_meaning_says_what_to_use():
     result = fit(**data)
     with pytest.raises(ValueError, match="parametric family"):
         fit(TIMES, TIMES + 1, cutoff=20)
-    with pytest.raises(ValueError, match="matched sets as cluster"):
+    with pytest.raises(ValueError, match="centres as cluster"):
         fit(**data, strata=np.arange(120) // 2)
     with pytest.raises(ValueError, match="Use strata"):
         fit(**data, ancillary=data["X"])
     for limits in (result.survival_limits, result.quantile_limits):
         with pytest.raises(ValueError, match="spline"):
             limits([[0, 0]], 0.5)
+
+
+def test_the_time_named_for_a_collapse_is_the_remedy():
+    entry = np.array([0, 1, 2, 2, 2]) / 3 + 0.1  # to 15 digits, the second is rounded up
+    lower, upper = np.array([0.1, 2, 1, 3, 2]), np.array([1, 3, 2, 4, np.inf])
+    with pytest.raises(ConvergenceError, match="degenerates") as caught:
+        icfast.npmle(lower, upper, entry=entry)
+    assert float(str(caught.value).split("time ")[1].split(",")[0]) == entry[1]
+
+
+def test_a_step_that_only_an_outlier_sees_does_not_stop_the_fit():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=80)
+    visit, time = 1 + rng.random(80), 1.5 * np.exp(0.2 * (rng.logistic(size=80) - x))
+    lower, upper = np.where(time > visit, visit, 0), np.where(time > visit, np.inf, visit)
+    plain = fit(lower, upper, x, model="po")
+    wider = fit(np.r_[lower, 0, 0.6], np.r_[upper, 0.5, np.inf], np.r_[x, 200, 0], model="po")
+    assert_allclose([wider.coef, wider.se], [plain.coef, plain.se], rtol=1e-5)
+
+
+def test_many_small_strata_are_refused_once_their_bias_outweighs_the_error():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1200)
+    time = rng.exponential(size=1200) * np.exp(-0.7 * x)
+    with pytest.raises(ValueError, match="inflates the coefficients"):
+        fit(time, time, x, strata=np.arange(1200) % 100)
+    assert abs(fit(time, time, x, strata=np.arange(1200) % 12).coef[0] - 0.7) < 0.1
