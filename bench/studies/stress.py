@@ -4,7 +4,7 @@
 
 A maximum is verified through the fitted distributions' own log-probabilities. For the concave
 models a linear program, independent of the fitter, says whether a maximum exists; for the others
-a refusal is contested by a derivative-free search.
+a quasi-Newton search contests each refusal, and each generalised gamma's peak.
 """
 
 import sys
@@ -12,15 +12,14 @@ import warnings
 from collections import Counter
 
 import numpy as np
-from scipy import optimize
 
 import icfast
+from bench.studies.search import has_maximum, loglik_of, search
 from icfast.fitting.families import FAMILIES
+from icfast.inputs.reading import read_cohort
 
-LOCATION_SCALE = (
-    *("exponential", "weibull", "lognormal", "loglogistic"),
-    *("normal", "logistic", "extreme"),
-)
+NOT_CONCAVE = ("gamma", "gengamma", "gompertz", "piecewise", "spline")
+NO_CURVE = ("beyond floating point", "too small to hold", "degenerates")
 MODELS = [(family, model) for family, row in FAMILIES.items() for model in row.models]
 
 
@@ -56,40 +55,6 @@ def awkward_cohort(seed):
     return np.where(lower > 0, lower * unit, -np.inf), upper * unit, X, options
 
 
-def has_maximum(lower, upper, X, family, counts):
-    """For a concave model: True, False, or None for current-status data, where slope may be <= 0."""
-    lower, upper, X = lower[counts > 0], upper[counts > 0], X[counts > 0]
-    X = np.c_[X / np.maximum(abs(X).max(axis=0), 1e-300), np.ones(len(X))]
-    has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
-    margins = np.r_[-X[has_lower], X[has_upper]]
-    bounds = [(-1, 1)] * X.shape[1]
-    two_sided = (has_lower & has_upper).any()
-    if family != "exponential":
-        times = np.r_[lower[has_lower], upper[has_upper]]
-        times = np.log(times) if FAMILIES[family].positive else times / times.max()
-        margins = np.c_[margins, times * np.repeat([-1, 1], [has_lower.sum(), has_upper.sum()])]
-        bounds.append((0 if two_sided else -1, 1))
-    if np.linalg.matrix_rank(margins, tol=1e-9) < margins.shape[1]:
-        return False
-    gain = margins.sum(axis=0)
-    if family != "exponential" and two_sided:
-        gain[-1] += 1
-    if optimize.linprog(-gain, -margins, np.zeros(len(margins)), bounds=bounds).fun < -1e-6:
-        return False
-    return True if two_sided or family == "exponential" else None
-
-
-def loglik_of(distribution, lower, upper, options):
-    counts = options.get("counts", np.ones(len(lower)))
-    entry = options.get("entry")
-    if entry is not None and entry.any():
-        lower = np.maximum(lower, entry)
-        rows = distribution.log_prob(lower, upper) - distribution.log_prob(entry, np.inf)
-    else:
-        rows = distribution.log_prob(lower, upper)
-    return rows[counts > 0] @ counts[counts > 0]
-
-
 def check_maximum(fit, lower, upper, X, options):
     assert np.isfinite([fit.loglik, *fit.params, *fit.cov.ravel()]).all(), "not finite"
     assert (fit.se > 0).all(), "a standard error is not positive"
@@ -107,29 +72,47 @@ def check_maximum(fit, lower, upper, X, options):
             )
 
 
+def contest_refusal(error, lower, upper, X, family, model, options):
+    if not FAMILIES[family].positive or not np.isfinite(upper).any():
+        return  # the search has no such family, or no time unit
+    knots = None
+    if family in ("spline", "piecewise"):
+        cohort = read_cohort(lower, upper, positive=True, **options)[0]
+        knots = FAMILIES[family].load().for_cohort(family, model, cohort).knots
+    value, sharp = search(lower, upper, X, family, model, options, knots)
+    assert not sharp, f"{family}: a peak of {value} was refused: {error}"
+
+
 def outcome(seed, only=None):
     """ "fitted", or the start of the refusal; AssertionError if either is wrong."""
     lower, upper, X, options = awkward_cohort(seed)
     models = [pair for pair in MODELS if only in (None, pair[0])]
     family, model = models[seed % len(models)]
     exists = None
-    if family in LOCATION_SCALE and "entry" not in options:
+    if family not in NOT_CONCAVE and "entry" not in options:
         exists = has_maximum(lower, upper, X, family, options.get("counts", np.ones(len(X))))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         try:
             fit = icfast.fit(lower, upper, X, family=family, model=model, **options)
         except (icfast.ConvergenceError, ValueError) as error:
+            if "all but separates" in str(error):  # if a maximum exists, it is lost in rounding
+                exists = None
             assert not exists, f"{family}: false refusal: {error}"
             assert exists is None or "did not reach" not in str(error), f"{family}: no cause named"
+            if exists is None and isinstance(error, icfast.ConvergenceError):
+                contest_refusal(error, lower, upper, X, family, model, options)
             return refusal_kind(error)
         assert exists is not False, f"{family}: fitted where no maximum exists"
+        if family == "gengamma":
+            found = search(lower, upper, X, family, model, options)[0]
+            assert not found > fit.loglik + 1.92, f"{family}: {found} is above {fit.loglik}"
         try:
             check_maximum(fit, lower, upper, X, options)
-        except ValueError as error:
-            if "beyond floating point" not in str(error):
+        except (icfast.ConvergenceError, ValueError) as error:
+            if not any(cause in str(error) for cause in NO_CURVE):
                 raise
-            return "fitted, but too flat to predict from"
+            return "fitted, but no curve: " + refusal_kind(error)
     return "fitted"
 
 

@@ -16,6 +16,7 @@ from icfast.inputs.cohort import Cohort
 
 COLLINEAR = 1e-11  # share of a column's variance that the earlier columns leave unexplained
 VAST = 1e150  # a time whose square is near overflow
+RUNAWAY = 20.0  # a standardised coefficient at which some rows are certain, to rounding
 NO_MAXIMUM = "The likelihood has no finite maximum: "
 
 
@@ -39,6 +40,13 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
             NO_MAXIMUM + "in these current-status data the share with the event shows no upward "
             "trend with the time of inspection, so the best curve is flat and the spread "
             "infinite. Use family='exponential', whose shape is fixed, or a binary regression."
+        )
+    size = abs(stalled.theta[: model.n_coef])
+    if not stalled.hint and cohort.entry is None and size.max(initial=0.0) > RUNAWAY:
+        return ConvergenceError(
+            f"The fit did not reach a maximum: {model.encoding.names[size.argmax()]!r} all but "
+            "separates early events from late ones, so its coefficient is too large to determine. "
+            "Remove that column, or merge its rare group with another."
         )
     cause = "With strata or ancillary covariates, the data may not determine each baseline."
     if cohort.entry is not None or cohort.cutoff is not None:

@@ -1,0 +1,25 @@
+"""A slice of the stress study: each data set ends in a verified maximum or a true refusal."""
+
+import pytest
+
+from bench.studies.stress import outcome
+
+
+def test_small_awkward_data_sets():
+    outcomes = [outcome(seed) for seed in range(300)]
+    assert outcomes.count("fitted") > 120
+    assert sum("did not reach" in kind for kind in outcomes) < 10
+
+
+@pytest.mark.parametrize(
+    ("seed", "expected"),
+    [
+        (591, "share a point"),  # the explanation of a spline's stall must not overflow
+        (1391, "the share"),  # a truncated likelihood with a peak below the flat curve
+        (1163, "keeps rising as q"),  # a peak far below the limit at infinite q
+        (4679, "fitted"),  # a step that only an outlier sees
+        (8587, "did not reach"),  # a maximum lost in rounding
+    ],
+)
+def test_hard_cases(seed, expected):
+    assert expected in outcome(seed)
