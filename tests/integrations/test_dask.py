@@ -276,3 +276,13 @@ def test_a_dask_frame_is_never_read_by_position():
     fit = icfast.fit("lower", "upper", "age", data=FRAME)
     with pytest.raises(ValueError, match="compute"):
         fit.predict_survival(partitioned(FRAME[["lower"]]), 1)
+
+
+def test_small_clusters_count_although_a_sample_would_miss_them(small_sample):
+    rows = np.arange(len(FRAME))
+    frame = FRAME.assign(centre=np.where((rows > 1400) & (rows < 1409), rows, 0))
+    in_memory, in_parts = (
+        icfast.fit("lower", "upper", "age + I(age**2)", data=data, cluster="centre")
+        for data in (frame, partitioned(frame))
+    )
+    np.testing.assert_allclose(in_parts.se, in_memory.se, rtol=1e-9)

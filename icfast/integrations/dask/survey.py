@@ -26,6 +26,7 @@ from icfast.inputs.tables import look_up, read_data
 from icfast.integrations.dask.request import Request
 
 MAX_LEVELS = 6000  # more than any model has parameters for
+SHOWN_CLUSTERS = 100  # by each partition
 WEIGHTS = ("counts", "sampling_weights")
 Moments = tuple[int, float, float]  # a count, a mean, and the sum of squares about it
 
@@ -54,8 +55,8 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
     for name in own.vectors.keys() & set(WEIGHTS):
         weighed &= own.vectors[name] > 0
     values: dict[str, Any] = {name: combine(group, sample) for name, group in own.groups.items()}
-    if "cluster" in values:  # two are enough to show that there is more than one
-        chosen.append(_first_of_each(values.pop("cluster"), weighed)[:2])
+    if "cluster" in values:  # small ones too, or the sample might seem to have too few
+        chosen.append(_first_of_each(values.pop("cluster"), weighed)[:SHOWN_CLUSTERS])
     for part in own.parts:
         factors = evaluate_factors(part, {}, sample)
         values |= {part.describe(text): value for text, value in factors.items()}
