@@ -27,7 +27,7 @@ from icfast.fitting.sandwich import cluster_totals, needs_sandwich, squared_weig
 if TYPE_CHECKING:
     import pandas as pd
 
-BLOCK_CELLS = 1 << 16
+BLOCK_CELLS = 1 << 17
 NARROW = 1e-5  # a secant over less than this is taken over this much instead
 NEGLIGIBLE = 1e-9  # of the information that a parameter would have alone
 # Other baselines are free to bend, which these powers of their own CDF stand in for.
