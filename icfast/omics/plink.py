@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,19 +34,25 @@ class PlinkSource(Source):
                     f"features: {self.path.name} is not a variant-major PLINK .bed file. "
                     "Write one with `plink --make-bed`."
                 )
-        samples, variants = self._read(".fam", FAM_COLUMNS), self._read(".bim", BIM_COLUMNS)
-        self.shape = len(samples), len(variants)
-        self.n_bytes = -(-len(samples) // 4)
+        lines = self.path.with_suffix(".fam").read_bytes().splitlines()
+        n_samples = len(list(filter(bytes.strip, lines)))
+        variants = self._read(".bim", BIM_COLUMNS)
+        self.shape, self.n_bytes = (n_samples, len(variants)), -(-n_samples // 4)
         size, expected = self.path.stat().st_size, len(MAGIC) + self.n_bytes * len(variants)
         if size != expected:
             raise ValueError(
-                f"features: {self.path.name} has {size:,} bytes, but the {len(samples):,} samples "
+                f"features: {self.path.name} has {size:,} bytes, but the {n_samples:,} samples "
                 f"in its .fam file and the {len(variants):,} variants in its .bim file need "
                 f"{expected:,}. Use the three files that were written together."
             )
-        self.sample_ids, self.names = samples[1].to_numpy(), variants[1].to_numpy()
+        self.names = variants[1].to_numpy()
         names = {0: "chromosome", 3: "position", 4: "counted_allele", 5: "other_allele"}
         self.annotations = variants[list(names)].rename(columns=names)
+
+    @cached_property
+    def sample_ids(self) -> Any:
+        """Read only if they are matched: that takes as long as testing a thousand variants."""
+        return self._read(".fam", FAM_COLUMNS)[1].to_numpy()
 
     @property
     def block_size(self) -> int:
