@@ -21,7 +21,7 @@ cdef inline void prefetch(const void* start, Py_ssize_t n_bytes) noexcept nogil:
 
 
 cdef inline double* allocate(Py_ssize_t n_doubles, void** block) except NULL:
-    """Uninitialised doubles, aligned for the widest vectors; pass `block[0]` to `free` afterwards."""
+    """Uninitialised doubles, aligned for the widest vectors; `free` `block[0]` afterwards."""
     block[0] = malloc(8 * n_doubles + 64)
     if block[0] == NULL:
         raise MemoryError()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import tee
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.row_model import RowModel
@@ -105,8 +105,8 @@ class Solver:
             return rough
         n_dense = self.n_coef - self.n_coded + self.n_ancillary
         n_dense += (len(start) - self.n_coef - self.n_ancillary) // self.n_strata
-        if n_dense >= WIDE and type(rough.point) is Quadratic:  # not under constraints
-            guessing = QuasiNewton(partial(evaluate, order=1), rough.point)
+        if n_dense >= WIDE and isinstance(rough.point, Quadratic):  # not under constraints
+            guessing = QuasiNewton(partial(cast(Evaluator, evaluate), order=1), rough.point)
             closer = maximize(guessing, rough.params, max_iter=30)
             rough.params, self.n_iter = closer.params, self.n_iter + closer.n_iter
         ascent = maximize(evaluate, rough.params, max_iter=50)
