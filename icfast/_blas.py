@@ -1,10 +1,12 @@
 """Holds BLAS to one thread, where its own would fight the kernels' for the cores."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from threading import Lock
 from typing import Any
+
+FEW_CELLS = 20_000
 
 _lock, _limit, _holders = Lock(), ExitStack(), 0
 
@@ -24,6 +26,11 @@ def single_threaded_blas() -> Iterator[None]:
             _holders -= 1
             if _holders == 0:
                 _limit.close()
+
+
+def quiet_blas(n_cells: int) -> AbstractContextManager[None]:
+    """`single_threaded_blas` around products of this size, unless too small to wake a thread."""
+    return single_threaded_blas() if n_cells > FEW_CELLS else nullcontext()
 
 
 @cache

@@ -32,7 +32,7 @@ cdef class Layout:
         for j in range(self.p):
             at[j] = j if j < start else j + n_columns
         for j in range(m):
-            at[self.p + j] = ABSENT if self.n_intercepts else n_coef + j
+            at[self.p + j] = n_coef + j if n_strata == 1 else ABSENT
         for j in range(n_ancillary):
             at[self.p + m + j] = self.size - n_ancillary + j
         for j in range(self.n_levels):

@@ -16,7 +16,6 @@ class Term(IntEnum):
 
 class StepRows:
     n: int
-    p: int
     n_terms: int
     def __init__(
         self,
@@ -26,6 +25,8 @@ class StepRows:
         entry: Indices | None,
         offset: Floats | None,
         p: int,
+        codes: Indices | None,
+        levels: range,
     ) -> None: ...
     def set_column(
         self, j: int, values: Any, rows: Indices, centre: float, per_scale: float
@@ -33,9 +34,10 @@ class StepRows:
     def evaluate(
         self, heights: Floats, coef: Floats, weights: Floats, terms: Floats, start: int, stop: int
     ) -> Floats: ...
+    def by_coefficient(self, sums: Floats) -> Floats: ...
     def largest_shift(self, coef: Floats, levels: Floats) -> float: ...
     def node_gradient(self, terms: Floats, n_nodes: int) -> Floats: ...
     def node_information(self, terms: Floats, label: Indices, start: int, stop: int) -> Floats: ...
     def residual_scores(
-        self, terms: Floats, label: Indices, by_node: Floats, out: Floats, start: int, stop: int
-    ) -> None: ...
+        self, terms: Floats, label: Indices, by_node: Floats, start: int, stop: int
+    ) -> Floats: ...

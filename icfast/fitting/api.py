@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from icfast._blas import quiet_blas
 from icfast._kernels.threads import thread_count
 from icfast._typing import UserData
 from icfast.fitting.families import choose_family
@@ -145,7 +146,8 @@ def fit_parametric(model: ParametricModel, cohort: Cohort, n_threads: int | None
     robust_cov = None
     if needs_sandwich(cohort):
         meat = score_variance(model.likelihood(cohort, n_threads), estimate.theta)
-        robust_cov = estimate.cov @ meat @ estimate.cov
+        with quiet_blas(meat.size):
+            robust_cov = estimate.cov @ meat @ estimate.cov
     return Fit.of_cohort(model, estimate, robust_cov, cohort, n_threads)
 
 

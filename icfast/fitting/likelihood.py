@@ -13,9 +13,9 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.regression import Regression
 from icfast._kernels.row_model import RowModel
 from icfast._kernels.threads import map_blocks
-from icfast._typing import Floats
+from icfast._typing import Floats, Indices
+from icfast.fitting.model import split_coded
 from icfast.inputs.cohort import Cohort
-from icfast.inputs.matrices import CodedMatrix
 
 BLOCK_NANOSECONDS = 150_000  # enough work to pay for handing a block to a thread
 BLOCK_MULTIPLE = 256  # the kernels' tile
@@ -47,12 +47,8 @@ class WorkingLikelihood:
         self.size = scaling.shape[1] + n_strata * kernel.n_params
         self.strata = cohort.strata if n_strata > 1 else None
         self.n_ancillary = scaling.shape[1] - p
-        X, codes, levels = cohort.covariates, None, range(0)
-        if isinstance(X, CodedMatrix):
-            X, codes, levels = X.others, X.codes, X.columns
-            assert not scaling[0, levels.start : levels.stop].any()  # see `cohort_scaling`
-            scaling = np.concatenate([scaling[:, : levels.start], scaling[:, levels.stop :]], 1)
-        self._layout = None
+        X, scaling, codes, levels = split_coded(cohort, scaling)
+        self._codes, self._levels, self._layout = codes, levels, None
         if levels or n_strata > 1:
             self._layout = Layout(p, levels, n_strata, self.n_inputs, self.n_ancillary)
         entry, cutoff = cohort.window()
@@ -128,6 +124,23 @@ class WorkingLikelihood:
         column *= per_scale
         column *= by_input[0 if j < p else 1]
         return column
+
+    def by_group(self, by_input: Floats, groups: Indices) -> Floats:
+        """(parameters, groups): `by_parameter` for every j, totalled by each row's group."""
+        n_groups, p = groups.max(initial=-1) + 1, self.n_coef
+        totals = np.zeros((self.size + 1, n_groups))  # the last row takes the reference level's
+        dense, cells = np.ones(self.size, bool), totals.ravel()
+        if self._codes is not None:
+            dense[self._levels] = False
+            at = np.array([self.size, *self._levels])[self._codes]
+            np.add.at(cells, at * n_groups + groups, by_input[0])
+        if self.strata is not None:
+            dense[p : self.size - self.n_ancillary] = False
+            for k, values in enumerate(by_input):
+                np.add.at(cells, (p + k + self.strata * self.n_inputs) * n_groups + groups, values)
+        for j in np.flatnonzero(dense).tolist():
+            totals[j] = np.bincount(groups, self.by_parameter(by_input, j))
+        return totals[:-1]
 
     def scores(self, theta: Floats) -> Floats:
         """(rows, parameters): each row's unweighted gradient."""

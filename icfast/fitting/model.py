@@ -11,7 +11,7 @@ import numpy as np
 
 from icfast._blocks import map_rows
 from icfast._kernels.spread import covariate_scaling
-from icfast._typing import Floats
+from icfast._typing import Floats, Indices
 from icfast.inputs.matrices import CodedMatrix
 
 if TYPE_CHECKING:
@@ -37,6 +37,16 @@ def cohort_scaling(cohort: Cohort) -> Floats:
     scaling = covariate_scaling(X.others, cohort.ancillary)
     start, unscaled = X.columns.start, np.repeat([[0.0], [1.0]], len(X.columns), axis=1)
     return np.concatenate([scaling[:, :start], unscaled, scaling[:, start:]], axis=1)
+
+
+def split_coded(cohort: Cohort, scaling: Floats) -> tuple[Any, Floats, Indices | None, range]:
+    """The columns that are held as such and their scaling; a factor's codes, and its columns."""
+    X = cohort.covariates
+    if not isinstance(X, CodedMatrix):
+        return X, scaling, None, range(0)
+    start, stop = X.columns.start, X.columns.stop
+    assert not scaling[0, start:stop].any()  # as `cohort_scaling` leaves them
+    return X.others, np.concatenate([scaling[:, :start], scaling[:, stop:]], 1), X.codes, X.columns
 
 
 @dataclass(slots=True)

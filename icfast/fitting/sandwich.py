@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from icfast._blas import quiet_blas
 from icfast._typing import Floats
 from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.inputs.cohort import Cohort
@@ -49,17 +50,23 @@ def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     """The variance of the summed scores, from their spread over rows or clusters."""
     cohort = likelihood.cohort
     if cohort.cluster is None:
-        lower_triangle = likelihood.sums(theta, squared_weights(cohort), outer=True)[:-1, :-2]
-        return lower_triangle + np.tril(lower_triangle, -1).T
-    totals = cluster_scores(likelihood, theta)
-    return totals @ totals.T
+        squared = squared_weights(cohort)
+    elif cohort.cluster.max() + 1 == len(cohort):  # each row is a cluster, whatever its count
+        squared = None if cohort.weights is None else cohort.weights**2
+    else:
+        totals = cluster_scores(likelihood, theta)
+        with quiet_blas(totals.size):
+            return totals @ totals.T
+    lower_triangle = likelihood.sums(theta, squared, outer=True)[:-1, :-2]
+    return lower_triangle + np.tril(lower_triangle, -1).T
 
 
 def cluster_scores(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     """(parameters, clusters): the weighted total of the scores in each."""
-    cohort = likelihood.cohort
+    cluster, weights = likelihood.cohort.cluster, likelihood.weights
+    assert cluster is not None
     by_input = likelihood.terms(theta, 1)[1:]
-    if cohort.weights is not None:
-        by_input[:, cohort.weights == 0] = 0.0
-    columns = (likelihood.by_parameter(by_input, j) for j in range(likelihood.size))
-    return np.array(cluster_totals(cohort, columns))
+    if weights is not None:
+        by_input[:, weights == 0] = 0.0
+        by_input *= weights
+    return likelihood.by_group(by_input, cluster)

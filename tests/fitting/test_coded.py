@@ -47,9 +47,12 @@ def both(frame, **options):
         {"strata": "group", "ancillary": "z", "counts": "count"},
         {"strata": "group", "model": "ph", "sampling_weights": "count"},
         {"cluster": "home", "entry": "entry", "offset": "z"},
+        {"strata": "group", "cluster": "home", "counts": "count", "ancillary": "z"},
         {"family": "exponential", "strata": "group"},
         {"family": "gengamma", "ancillary": "x"},
         {"family": "spline", "strata": "group"},
+        {"family": "semiparametric", "counts": "count", "strata": "group"},
+        {"family": "semiparametric", "model": "po", "entry": "entry", "cluster": "home"},
     ],
     ids=str,
 )
@@ -96,3 +99,13 @@ def test_starts_from_a_sample_reach_the_same_maximum(family, monkeypatch):
     cold = icfast.fit("lower", "upper", "x", **arguments)
     assert_allclose(warm.params, cold.params, atol=1e-8)
     assert_allclose(warm.cov, cold.cov, rtol=1e-6, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_clustered_errors_come_from_each_clusters_total_score(size):
+    frame, home = sites(1200), np.arange(1200) // size
+    options = {"strata": "group", "counts": "count", "cluster": home, "ancillary": "z"}
+    fit = icfast.fit("lower", "upper", "x + C(site)", data=frame, **options)
+    scores = pd.DataFrame(fit.spec.scores(fit.cohort, fit.estimate.theta, None))
+    totals = scores.mul(frame["count"], axis=0).groupby(home).sum().to_numpy() @ fit.estimate.cov
+    assert_allclose(fit.robust_cov, totals.T @ totals, atol=1e-12)

@@ -20,6 +20,7 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.step_rows import StepRows, Term
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
+from icfast.fitting.model import split_coded
 from icfast.fitting.step.support import Support
 from icfast.inputs.cohort import Cohort
 
@@ -45,7 +46,7 @@ class StepLikelihood:
         merge: bool = False,
     ) -> None:
         self.support, self.link, self.n_threads = support, LINKS[kind], n_threads
-        self.n_nodes, self.n_coef = len(support.starts), cohort.X.shape[1]
+        self.n_nodes, self.n_coef = len(support.starts), cohort.covariates.shape[1]
         self.lower, self.upper, self.entry = support.lower, support.upper, support.entry
         self.first_is_free = self.entry is None
         rows, weights = support.rows, cohort.weights
@@ -59,13 +60,17 @@ class StepLikelihood:
             )
         self.offset_centre = 0.0 if cohort.offset is None else float(np.median(cohort.offset))
         offset = None if cohort.offset is None else cohort.offset[rows] - self.offset_centre
-        self.rows = StepRows(self.link, self.lower, self.upper, self.entry, offset, self.n_coef)
+        X, scaling, codes, levels = split_coded(cohort, scaling)
+        codes, p = None if codes is None else codes[rows], X.shape[1]
+        self.rows = StepRows(
+            self.link, self.lower, self.upper, self.entry, offset, p, codes, levels
+        )
 
         def set_columns(start: int, stop: int) -> None:
             for j in range(start, stop):
-                self.rows.set_column(j, cohort.X[:, j], rows, *scaling[:, j])
+                self.rows.set_column(j, X[:, j], rows, *scaling[:, j])
 
-        map_blocks(set_columns, self.n_coef, 1 + 4 * BLOCK // (len(rows) + 1), n_threads)
+        map_blocks(set_columns, p, 1 + 4 * BLOCK // (len(rows) + 1), n_threads)
 
     def __call__(self, params: Floats, held: int | None = None) -> StepPoint:
         """The expansion at `params`; steps from it leave the coefficient `held` alone."""
@@ -102,7 +107,8 @@ class StepPoint:
         heights, self.slope, self.bend = likelihood.heights(levels, coef)
         self.terms = np.empty((rows.n_terms, rows.n))
         work = partial(rows.evaluate, heights, coef, likelihood.weights, self.terms)
-        self.of_coef = Quadratic.unpack(_add(map_blocks(work, rows.n, BLOCK, likelihood.n_threads)))
+        sums = _add(map_blocks(work, rows.n, BLOCK, likelihood.n_threads))
+        self.of_coef = Quadratic.unpack(rows.by_coefficient(sums))
         self.value, self.rounding = self.of_coef.value, self.of_coef.rounding
 
     def is_finite(self) -> bool:

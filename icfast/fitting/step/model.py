@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
+from icfast._blas import quiet_blas
 from icfast._kernels import turnbull
-from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats, Indices
 from icfast.distributions.links import STANDARD
 from icfast.distributions.step import StepDistribution, Steps
-from icfast.fitting.model import Model
+from icfast.fitting.model import Model, cohort_scaling
 from icfast.fitting.newton import TOLERANCE, Ascent, ConvergenceError, maximize
 from icfast.fitting.results import Fit
 from icfast.fitting.solver import Estimate, Stalled
@@ -59,7 +59,7 @@ class StepModel(Model):
         n_strata = len(encoding.strata_labels or ())
         if encoding.names and n_strata >= FEW and cohort.n_obs < FEW * n_strata:
             raise _overfitted(n_strata, cohort)
-        scaling = covariate_scaling(cohort.X, None)
+        scaling = cohort_scaling(cohort)
         return cls("semiparametric", kind, cohort.positive, encoding, scaling)
 
     def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
@@ -68,7 +68,8 @@ class StepModel(Model):
             ascent = _climb(likelihood)
             cov, robust_cov = np.empty((0, 0)), None
             if self.n_coef:
-                cov, robust_cov = covariances(Projection(ascent.point), cohort)
+                with quiet_blas(len(cohort) * self.n_coef):
+                    cov, robust_cov = covariances(Projection(ascent.point), cohort)
         except Stalled as stalled:
             from icfast.fitting.step.diagnosis import explain
 

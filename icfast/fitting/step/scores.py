@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
+from icfast._blas import quiet_blas
 from icfast._kernels.step_rows import Term
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats
@@ -14,6 +16,7 @@ from icfast.fitting.solver import Stalled
 from icfast.fitting.step.likelihood import BLOCK, DAMPINGS, StepPoint, System
 
 ACCURACY = 1e-7  # of the projections, relative to their size
+FEW_ROWS = 2048
 
 
 class Projection:
@@ -51,15 +54,31 @@ class Projection:
     @cached_property
     def scores(self) -> Floats:
         """(rows, coefficients): weighted efficient scores, in the likelihood's order of rows."""
-        rows, by_height = (
-            self.likelihood.rows,
-            np.zeros((len(self.system.nodes) + 1, len(self.by_node))),
-        )
+        return self._scores_of(0, self.likelihood.rows.n)
+
+    def outer(self, weights: Floats | None) -> Floats:
+        """The weighted sum of each row's scores times themselves, a few rows at a time."""
+        n, scores_of = self.likelihood.rows.n, self._scores_of
+
+        def work(start: int, stop: int) -> Floats:
+            total = np.zeros((self.likelihood.n_coef,) * 2)
+            for first in range(start, stop, FEW_ROWS):
+                scores = scores_of(first, min(first + FEW_ROWS, stop))
+                if weights is not None:
+                    scores *= np.sqrt(weights[first : first + len(scores), None])
+                total += scores.T @ scores
+            return total
+
+        block = max(BLOCK, 64 * self.likelihood.n_coef)  # whose totals take little room
+        with quiet_blas(n * self.likelihood.n_coef):
+            return reduce(np.add, map_blocks(work, n, block, self.likelihood.n_threads))
+
+    @cached_property
+    def _scores_of(self) -> Callable[[int, int], Floats]:
+        by_height = np.zeros((len(self.system.nodes) + 1, len(self.by_node)))
         by_height[:-1] = (self.by_node * self.system.slope).T
-        scores = np.empty((rows.n, rows.p))
-        work = partial(rows.residual_scores, self.point.terms, self.system.label, by_height, scores)
-        map_blocks(work, rows.n, BLOCK, self.likelihood.n_threads)
-        return scores
+        rows = self.likelihood.rows
+        return partial(rows.residual_scores, self.point.terms, self.system.label, by_height)
 
 
 class RowTerms:

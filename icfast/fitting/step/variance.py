@@ -36,7 +36,7 @@ def inverse_hessian(projection: Projection) -> Floats:
 def covariances(projection: Projection, cohort: Cohort) -> tuple[Floats, Floats | None]:
     """The model's own covariance, and the robust one if the cohort needs it."""
     likelihood, root = projection.likelihood, np.linalg.cholesky(inverse_hessian(projection))
-    spread = _outer(projection.scores, None if cohort.weights is None else 1 / likelihood.weights)
+    spread = projection.outer(None if cohort.weights is None else 1 / likelihood.weights)
     ratios, axes = np.linalg.eigh(root.T @ spread @ root)
     robust, (least, most) = needs_sandwich(cohort), NEAR_HESSIAN
     # Only the Hessian is the right bread under a wrong model, so never claim more than it does.
@@ -48,14 +48,10 @@ def covariances(projection: Projection, cohort: Cohort) -> tuple[Floats, Floats 
 def score_variance(projection: Projection, cohort: Cohort) -> Floats:
     """The variance of the summed efficient scores, from their spread over rows or clusters."""
     likelihood = projection.likelihood
-    rows, scores = likelihood.support.rows, projection.scores
+    rows = likelihood.support.rows
     if cohort.cluster is None:
         squared = squared_weights(cohort)
-        return _outer(scores, None if squared is None else squared[rows] / likelihood.weights**2)
-    cluster = cohort.cluster[rows]
+        return projection.outer(None if squared is None else squared[rows] / likelihood.weights**2)
+    cluster, scores = cohort.cluster[rows], projection.scores
     totals = np.array([np.bincount(cluster, column) for column in scores.T]) * likelihood.unit
     return totals @ totals.T
-
-
-def _outer(scores: Floats, weights: Floats | None) -> Floats:
-    return scores.T @ (scores if weights is None else scores * weights[:, None])
