@@ -38,7 +38,7 @@ ctypedef fused real:
 
 @cython.final
 cdef class StepRows:
-    """Beside `p` columns there may be a factor's `codes`; its coefficients are those at `levels`."""
+    """Beside `p` columns there may be a factor's `codes`, with coefficients at `levels`."""
 
     cdef Link link
     cdef const Py_ssize_t[::1] lower, upper, entry, codes

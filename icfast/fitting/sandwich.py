@@ -51,7 +51,7 @@ def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:
     cohort = likelihood.cohort
     if cohort.cluster is None:
         squared = squared_weights(cohort)
-    elif cohort.cluster.max() + 1 == len(cohort):  # each row is a cluster, whatever its count
+    elif np.bincount(cohort.cluster).max() == 1:  # each row is a cluster, whatever its count
         squared = None if cohort.weights is None else cohort.weights**2
     else:
         totals = cluster_scores(likelihood, theta)
