@@ -37,7 +37,7 @@ def refuse_few_clusters(cohort: Cohort) -> None:
     if cohort.cluster is None:
         return
     used = cohort.cluster if cohort.weights is None else cohort.cluster[cohort.weights > 0]
-    n_clusters, needed = int(np.count_nonzero(np.bincount(used))), cohort.X.shape[1] + 2
+    n_clusters, needed = int(np.count_nonzero(np.bincount(used))), cohort.covariates.shape[1] + 2
     if n_clusters < needed:
         raise ValueError(
             f"cluster has {n_clusters} value{'s' * (n_clusters > 1)}, and robust errors for these "

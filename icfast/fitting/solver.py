@@ -64,7 +64,7 @@ class Solver:
 
     def sparing_rough_work(self, estimate: Callable[[Solver, Solver], Estimate]) -> Estimate:
         """`estimate(first, self)`, where `first` only finds a start, so a sample may serve it."""
-        if self.n_rows >= WARM_START_ROWS and not self.rough:
+        if self.n_rows >= WARM_START_ROWS and not (self.rough or self.restart):
             with suppress(Stalled):  # only all the rows can say why
                 return estimate(replace(self, rough=True), self)
         return estimate(self, self)

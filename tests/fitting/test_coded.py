@@ -34,6 +34,7 @@ def both(frame, **options):
     dummies = pd.get_dummies(frame["site"], drop_first=True)
     X = np.c_[frame["x"], dummies, frame["z"]]
     assert isinstance(coded.cohort.covariates, CodedMatrix)
+    assert "site" in repr(coded)
     assert "full" not in vars(coded.cohort.covariates)
     assert_array_equal(coded.cohort.X, X)
     return coded, icfast.fit("lower", "upper", X, data=frame, **options)
