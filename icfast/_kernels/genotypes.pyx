@@ -24,9 +24,7 @@ cdef enum:
     STAGE = 16  # words of every variant that are gathered at once
     WIDEST = 24  # columns of the basis that are tabulated at once
 
-cdef uint32_t[256] ENTRY  # a byte's row in its table, counting missing as 0 copies
-for _byte in range(256):
-    ENTRY[_byte] = sum([(2, 0, 1, 0)[(_byte >> 2 * _k) & 3] * 3**_k for _k in range(4)])
+cdef uint64_t LOW_BITS = 0x5555555555555555ULL  # of each sample's two
 
 
 cdef struct Job:
@@ -40,7 +38,7 @@ cdef struct Job:
     uint8_t* foreign
     double* tables
     uint64_t* words  # (STAGE, variants)
-    uint8_t* bytes  # 8 for each variant, for packing
+    uint8_t* bytes  # 8 for each variant: for packing, then for its rows in the tables
 
 
 def add_genotypes(cnp.ndarray values, basis, doubled, sums, gaps, foreign):
@@ -157,21 +155,37 @@ cdef inline uint8_t is_foreign(uint8_t value) noexcept nogil:
 
 
 cdef void add_word(Job* job, Py_ssize_t word, const uint64_t* words) noexcept nogil:
-    cdef Py_ssize_t j, column = 0
+    cdef Py_ssize_t j, column = 0, m = job.m
     cdef const double* rows = job.basis + word * WORD * job.width
-    cdef uint64_t missing, lowest
+    cdef uint64_t* entries = <uint64_t*>job.bytes
+    cdef uint64_t missing, lowest, any_missing = 0
+    for j in range(m):
+        entries[j] = in_base_three(words[j])
+        any_missing |= missing_bits(words[j])
     while column < job.width:
         if (job.width - column) % 16:
-            add_columns(job, rows, words, column, WIDEST)
+            add_columns(job, rows, column, WIDEST)
             column += WIDEST
         else:
-            add_columns(job, rows, words, column, 16)
+            add_columns(job, rows, column, 16)
             column += 16
-    for j in range(job.m):
-        missing = words[j] & ~(words[j] >> 1) & 0x5555555555555555ULL
+    for j in range(m if any_missing else 0):
+        missing = missing_bits(words[j])
         while missing:
             lowest, missing = missing & -missing, missing & (missing - 1)
             add_scaled(job.gaps + j * job.width, rows + place(lowest) * job.width, 1.0, job.width)
+
+
+cdef inline uint64_t in_base_three(uint64_t word) noexcept nogil:
+    """Each byte as its row in a table: its four samples' copies are digits, with 0 if missing."""
+    cdef uint64_t carries = ~word & LOW_BITS
+    word = carries + (carries & ~(word >> 1))
+    word -= (word >> 2) & 0x3333333333333333ULL  # a + 4 b becomes a + 3 b
+    return word - 7 * ((word >> 4) & 0x0F0F0F0F0F0F0F0FULL)  # and a + 16 b, a + 9 b
+
+
+cdef inline uint64_t missing_bits(uint64_t word) noexcept nogil:
+    return word & ~(word >> 1) & LOW_BITS
 
 
 cdef inline Py_ssize_t place(uint64_t bit) noexcept nogil:
@@ -182,7 +196,7 @@ cdef inline Py_ssize_t place(uint64_t bit) noexcept nogil:
 
 
 cdef inline void add_columns(
-    Job* job, const double* rows, const uint64_t* words, Py_ssize_t column, Py_ssize_t n
+    Job* job, const double* rows, Py_ssize_t column, Py_ssize_t n
 ) noexcept nogil:
     """n is a constant wherever this is inlined, so that the sums stay in registers."""
     cdef Py_ssize_t b, j, k, m = job.m, width = job.width
@@ -190,19 +204,18 @@ cdef inline void add_columns(
     cdef double* total = job.sums + column
     cdef const double* entry
     cdef lanes[WIDEST] sums
-    cdef uint64_t word
+    cdef const uint8_t* entries = job.bytes
     for b in range(8):
         tabulate(rows + 4 * b * width + column, width, job.doubled + column, tables + 81 * b * n, n)
     for j in range(m):
-        word = words[j]
         if j < WORD * width // 8:
             prefetch(rows + WORD * width + 8 * j)
         for k in range(n // LANES):
             sums[k] = load(total + k * LANES)
         for b in range(8):
-            entry = tables + (81 * b + <Py_ssize_t>ENTRY[(word >> 8 * b) & 255]) * n
+            entry = tables + entries[8 * j + b] * n
             for k in range(n // LANES):
-                sums[k] = sums[k] + load(entry + k * LANES)
+                sums[k] = sums[k] + load(entry + 81 * b * n + k * LANES)
         for k in range(n // LANES):
             store(total + k * LANES, sums[k])
         total += width
