@@ -78,7 +78,7 @@ def add_dense(cnp.ndarray values, centre, basis, weights, sums, gaps):
     job.sums, job.gaps = doubles(sums, m * job.stride), doubles(gaps, m * job.stride)
     job.centre, job.weight_stride = doubles(centre, m), weights.shape[1]
     job.weights = doubles(weights, N_WEIGHTS * padded(n))
-    job.tile = allocate(DEPTH * PITCH + 4 * (m + 8), &block)
+    job.tile = allocate(GROUP * PITCH + 4 * (m + 8), &block)
     with nogil:
         if size == 8:
             sweep(&job, <const double*>data, stride, by_feature)
@@ -91,7 +91,7 @@ def add_dense(cnp.ndarray values, centre, basis, weights, sums, gaps):
 
 cdef void sweep(Job* job, const number* data, Py_ssize_t stride, bint by_feature) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(DEPTH * PITCH + 4 * (job.n_features + 8)):
+    for i in range(GROUP * PITCH + 4 * (job.n_features + 8)):
         job.tile[i] = 0.0
     if by_feature:
         sweep_features(job, data, stride)
@@ -158,8 +158,8 @@ cdef inline Powers feature_powers(
 
 cdef void sweep_samples(Job* job, const number* data, Py_ssize_t stride) noexcept nogil:
     """Each sample's values are adjacent."""
-    cdef Py_ssize_t i, j, k, n, m, step = padded(job.n_features)
-    cdef double* powers = job.tile + DEPTH * PITCH  # (4, features)
+    cdef Py_ssize_t a, i, j, k, n, m, step = padded(job.n_features)
+    cdef double* powers = job.tile + GROUP * PITCH  # (4, features)
     cdef const number* line
     cdef Ahead ahead = Ahead(NULL, 0, 0, stride)
     for i from 0 <= i < job.n_samples by DEPTH:
@@ -169,10 +169,10 @@ cdef void sweep_samples(Job* job, const number* data, Py_ssize_t stride) noexcep
             k = j + m if j + m < job.n_features else 0
             ahead.line = <const char*>(line + LINE if k else shifted(data, (i + DEPTH) * stride))
             ahead.at, ahead.length = 0, min(LINE, job.n_features - k) * sizeof(number)
-            for k from 0 <= k < m by LANES:
-                read_samples(job, line + k, stride, i, n, j + k, job.tile + k, powers + j + k)
-            for k from 0 <= k < m by GROUP:
-                multiply(job, job.tile + k, PITCH, 1, i, n, j + k, &ahead)
+            for k from 0 <= k < m by GROUP:  # multiplied as soon as read, so that the two overlap
+                for a from 0 <= a < min(GROUP, m - k) by LANES:
+                    read_samples(job, line + k + a, stride, i, n, j + k + a, job.tile + a, powers)
+                multiply(job, job.tile, GROUP, 1, i, n, j + k, &ahead)
     for j in range(job.n_features):
         for k in range(4):
             job.sums[j * job.stride + job.width + k] += powers[k * step + j]
@@ -193,10 +193,11 @@ cdef inline void read_samples(
             for k in range(m):
                 value = shifted(line, i * stride)[k] - job.centre[j + k]
                 if not fabs(value) < HUGE:
-                    x[i * PITCH + k] = settle(job, value, first + i, j + k)
+                    x[i * GROUP + k] = settle(job, value, first + i, j + k)
                 elif m < LANES:
-                    x[i * PITCH + k] = value
-        powers = sample_powers(job, <const double*>x, 8 * PITCH, ZEROS, first, n, x)
+                    x[i * GROUP + k] = value
+        powers = sample_powers(job, <const double*>x, 8 * GROUP, ZEROS, first, n, x)
+    totals += j
     store(totals, load(totals) + powers.size)
     store(totals + step, load(totals + step) + powers.square)
     store(totals + 2 * step, load(totals + 2 * step) + powers.other_square)
@@ -213,7 +214,7 @@ cdef inline Powers sample_powers(
     cdef lanes value
     for i in range(n):
         value = widen(shifted(line, i * stride)) - centre
-        store(x + i * PITCH, value)
+        store(x + i * GROUP, value)
         add_powers(&powers, value, w[i] - ZEROS, w[step + i] - ZEROS, w[2 * step + i] - ZEROS)
     return powers
 
