@@ -5,17 +5,18 @@ cimport numpy as cnp
 from libc.math cimport fabs
 
 from icfast._kernels.arrays cimport doubles, indices
-from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, prefetch
+from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, prefetch, store
+from icfast._kernels.gram cimport LANES
 
 cnp.import_array()
 
 cdef enum:
-    AHEAD = 16  # entries whose rows of the basis are on their way from memory
+    AHEAD = 32  # entries whose rows of the basis are on their way from memory
 
 
 def add_sparse(starts, samples, values, basis, weights, sums, gaps):
-    """Here `weights` is (samples, N_WEIGHTS)."""
-    cdef Py_ssize_t j, k, n = basis.shape[0], width = basis.shape[1], m = len(starts) - 1
+    """Here `weights` is (samples, N_WEIGHTS). The basis has a multiple of 16 columns."""
+    cdef Py_ssize_t c, j, k, n = basis.shape[0], width = basis.shape[1], m = len(starts) - 1
     cdef const Py_ssize_t* start = indices(starts, m + 1)
     cdef const Py_ssize_t* sample = indices(samples, start[m])
     cdef const double* value = doubles(values, start[m])
@@ -39,7 +40,8 @@ def add_sparse(starts, samples, values, basis, weights, sums, gaps):
                     add_scaled(gap, rows + sample[k] * width, 1.0, width)
                     add_scaled(gap + width, w, 1.0, N_WEIGHTS)
                     continue
-                add_scaled(total, rows + sample[k] * width, x, width)
+                for c from 0 <= c < width by LANES:
+                    store(total + c, load(total + c) + load(rows + sample[k] * width + c) * x)
                 total[width] += fabs(x) * w[0]
                 total[width + 1] += x * x * w[1]
                 total[width + 2] += x * x * w[2]
