@@ -19,6 +19,7 @@ from icfast.fitting.solver import Estimate, Evaluator, Solver, Stalled
 
 FEW_ROWS = 100  # in a stratum; counts can then make any peak sharp and any valley deep
 SHARP = 0.15  # with a smaller standard error of q, more rows rule out any distant peak
+MOST_WALKS = 3  # strata, those with the vaguest q; each walk costs some 50 passes over all rows
 STATIONS = (0.5, 1.0, 1.7, 3.0, 5.0, 9.0, 16.0, 30.0)  # values of |q| at which to look
 ENDLESS_Q = 40.0  # the distribution is its limit at infinite q, for all that data can tell
 HOPELESS = 8.0  # a fall in log-likelihood from which the ridge does not recover
@@ -48,7 +49,8 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
     few = solver.n_rows <= FEW_ROWS * solver.n_strata
     depth = math.inf if few else HOPELESS
     places = [best := climb(starts)]
-    for j in q_at:
+    doubt = best.peak.cov.diagonal() if best.peak else abs(best.theta)
+    for j in sorted(q_at, key=lambda j: -doubt[j])[:MOST_WALKS]:
         if best.peak and best.peak.cov[j, j] < SHARP**2 and not few:
             continue
         origin = best if best.peak else _Place(evaluate(starts[0], 0).value, starts[0])
