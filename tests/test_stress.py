@@ -18,6 +18,7 @@ def test_small_awkward_data_sets():
         (1391, "the share"),  # a truncated likelihood with a peak below the flat curve
         (1163, "keeps rising as q"),  # a peak far below the limit at infinite q
         (4679, "fitted"),  # a step that only an outlier sees
+        (5946, "fitted"),  # truncation lures the slope below 0, past the maximum
         (8587, "did not reach"),  # a maximum lost in rounding
     ],
 )

@@ -54,8 +54,9 @@ def loglik_of(distribution, lower, upper, options):
     return rows[..., counts > 0] @ counts[counts > 0]
 
 
-def _family(family, model, unit, knots):
+def _family(family, model, bounds, knots):
     """Starts for the baseline, and its distribution at a linear predictor and further inputs."""
+    unit = np.median(bounds)
     if family == "spline":
         return [[0] + [1] * (len(knots) - 1)], lambda eta, *roots: icfast.Spline(
             knots, eta, np.stack(roots, axis=-1) ** 2, model
@@ -66,7 +67,8 @@ def _family(family, model, unit, knots):
         )
     starts = [[0, 0], [0, -3]]  # the second is nearly flat
     if family == "gengamma":
-        starts = [[0, 0, 0], [2, -1, 3], [3, -2, 10], [-3, -2, -10]]
+        earliest, latest = np.log([bounds.min() / unit, bounds.max() / unit])
+        starts = [[0, 0, 0], [2, -1, 3], [latest, -2, 10], [earliest, -2, -10]]
     return [[0]] if family == "exponential" else starts, {
         "exponential": lambda eta: icfast.Exponential(np.exp(eta) / unit),
         "weibull": lambda eta, s: icfast.Weibull(np.exp(s), unit * np.exp(eta / np.exp(s))),
@@ -83,7 +85,7 @@ def search(lower, upper, X, family, model, options, knots=None):
     """The highest log-likelihood that quasi-Newton finds, and whether that is a sharp peak."""
     bounds = np.r_[lower, upper]
     bounds = bounds[np.isfinite(bounds)]
-    starts, build = _family(family, model, np.median(bounds), knots)
+    starts, build = _family(family, model, bounds, knots)
     X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     p, total = X.shape[1], np.sum(options.get("counts", len(X)))
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline, PlainForm, exp_of_log_scale
+from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 
@@ -119,10 +121,13 @@ class LocationScaleBaseline(Baseline):
         member = MEMBERS[self.family]
         p, n_strata = solver.n_coef, solver.n_strata
         slopes = range(p + 1, p + 2 * n_strata, 2) if member.free_slope else ()
+        kernel, starts = self._kernel(Form.LINEAR), self._starts(solver)
+        if solver.restart and slopes:
+            peak = _rising_peak(solver, kernel, next(self._starts(solver)), slopes)
+            if peak is not None:
+                first, starts = replace(first, restart=False), iter([peak])
         try:
-            concave = first.climb(
-                self._kernel(Form.LINEAR), self._starts(solver), with_ancillary=False
-            )
+            concave = first.climb(kernel, starts, with_ancillary=False)
         except Stalled as stalled:
             stalled.falling = any(stalled.theta[at] < 0 for at in slopes)
             raise
@@ -178,3 +183,22 @@ class LocationScaleBaseline(Baseline):
                 jacobian[scaled] /= -slope
                 jacobian[scaled, at] = theta[scaled] / -slope
         return theta, jacobian
+
+
+def _rising_peak(
+    solver: Solver, kernel: LocationScale, start: Floats, slopes: Sequence[int]
+) -> Floats | None:
+    """The maximum of truncated current-status rows; None for other rows.
+
+    Their slopes must be bounded: below 0, a truncated row's probability would exceed 1.
+    """
+    evaluate = solver.evaluator(kernel, False)
+    if not evaluate(0 * start, 0).value > -np.inf:
+        return None
+    is_slope = np.isin(np.arange(len(start)), slopes)
+    bounded = partial(BoundedPoint, evaluate, is_slope, np.zeros_like(is_slope))
+    ends = (solver.ascend(bounded, [steepness * start]) for steepness in (0, 1, 4, 16))
+    best = max(ends, key=lambda end: end.value)
+    if (falling := bool((best.params[is_slope] <= 0).any())) or not best.converged:
+        raise Stalled(best.params, falling=falling)
+    return best.params
