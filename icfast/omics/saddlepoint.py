@@ -103,7 +103,8 @@ class Saddlepoint:
         rows, x = self._departures(block, scores, j)
         design, strata, fitted = self.test.design, self.null.cohort.strata, scores.fitted[j]
         p = design.shape[1]
-        x -= np.einsum("ij,j->i", design[rows], fitted[:p])
+        columns = design.T if isinstance(rows, slice) else design.T.take(rows, axis=1)
+        x -= np.einsum("ji,j->i", columns, fitted[:p])
         x -= fitted[p] if strata is None else fitted[p + strata[rows]]
         least = LIGHT_TILT * scores.adjusted[j] / abs(scores.score[j] * self.jump)
         heavy = np.flatnonzero(abs(x) > least)

@@ -46,7 +46,7 @@ class ScoreTest:
         self.null, self.samples, self.n_samples = null, samples, n_samples
         self.weights = np.ones(len(cohort)) if cohort.weights is None else cohort.weights
         self.slope, self.curvature = at_null.scores[0], at_null.cross[0]
-        self.design = spec.standardise(cohort.X)
+        self.design = np.asfortranarray(spec.standardise(cohort.X))
         self.is_robust = needs_sandwich(cohort)
         self._arrange(at_null)
 

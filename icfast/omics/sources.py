@@ -127,7 +127,10 @@ class SparseSource(Source):
         return min(1 + self.shape[1] // n_blocks, 8 * MOST_FEATURES)
 
     def block(self, start: int, stop: int) -> Block:
-        part = self.matrix[:, start:stop].tocsc().astype(np.float64)
+        # SciPy copies listed columns whole, but filters a slice's entries one by one.
+        is_listed = self.matrix.format == "csc" and hasattr(self.matrix, "nnz")  # not if on disk
+        part = self.matrix[:, np.arange(start, stop) if is_listed else slice(start, stop)]
+        part = part.tocsc().astype(np.float64, copy=not is_listed)
         part.sum_duplicates()
         return Sparse(part)
 
