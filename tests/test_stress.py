@@ -14,6 +14,7 @@ def test_small_awkward_data_sets():
 @pytest.mark.parametrize(
     ("seed", "expected"),
     [
+        (2621, "every event time"),  # a step that overflows
         (591, "share a point"),  # the explanation of a spline's stall must not overflow
         (1391, "the share"),  # a truncated likelihood with a peak below the flat curve
         (1163, "keeps rising as q"),  # a peak far below the limit at infinite q

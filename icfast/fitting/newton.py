@@ -81,7 +81,7 @@ def maximize(
         if settled and (flat or tolerance > NOISE_CEILING):
             return Ascent(params + step, point.value + gain / 2, point, n_iter, undamped)
         n_flat = n_flat + 1 if flat else 0
-        if n_flat > FLAT_STEPS:
+        if n_flat > FLAT_STEPS or size == float("inf"):
             break
         if size > LONGEST_STEP:
             step, gain = step * (LONGEST_STEP / size), gain * (LONGEST_STEP / size)

@@ -50,7 +50,7 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
     depth = math.inf if few else HOPELESS
     places = [best := climb(starts)]
     doubt = best.peak.cov.diagonal() if best.peak else abs(best.theta)
-    for j in sorted(q_at, key=lambda j: -doubt[j])[:MOST_WALKS]:
+    for j in sorted(q_at.tolist(), key=lambda j: -doubt[j])[:MOST_WALKS]:
         if best.peak and best.peak.cov[j, j] < SHARP**2 and not few:
             continue
         origin = best if best.peak else _Place(evaluate(starts[0], 0).value, starts[0])
