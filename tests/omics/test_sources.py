@@ -117,3 +117,15 @@ def test_blocks_and_threads_change_no_bit(study, genotypes, form):
 def test_refusals(study, features, message):
     with pytest.raises(ValueError, match=message):
         icfast.scan(icfast.fit(*study()[:3]), features)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("ending", [[], [""], ["", " \t", "", ""]])
+def test_a_fam_file_has_as_many_samples_as_ids(tmp_path, newline, ending):
+    lines = [f"f {name} 0 0 0 -9" for name in "abcde"]
+    (tmp_path / "v.fam").write_bytes(newline.join(lines + ending).encode())
+    (tmp_path / "v.bim").write_text("1 rs1 0 1 A C\n")
+    (tmp_path / "v.bed").write_bytes(b"\x6c\x1b\x01\x00\x00")
+    source = open_source(tmp_path / "v.bed")
+    assert source.shape == (5, 1)
+    assert source.sample_ids.tolist() == list("abcde")
