@@ -25,7 +25,7 @@ class Python:
     package: str | None = None  # the module that must be installed
     env: Mapping[str, str] = field(default_factory=dict)
     clock: Callable[[Any], float] | None = None  # seconds from the result, in place of wall time
-    time_limit: float = 60.0  # seconds, for the whole process
+    time_limit: float = 120.0  # seconds, for the whole process
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class R:
     call: str
     loglik: str = "NaN"
     setup: str = ""
-    time_limit: float = 60.0
+    time_limit: float = 120.0
 
 
 Contestant = Python | R

@@ -29,7 +29,7 @@ class Measurement:
 def run_case(suite: str, index: int, quick: bool) -> Iterator[Measurement | str]:
     """Each contestant's measurement, or the reason that there is none."""
     case = load_suite(suite)[index]
-    budget = 0.02 if quick else 0.6  # seconds to fill with repeats; a call over twice it runs once
+    budget = 0.02 if quick else 0.6  # seconds to fill with repeats
     with tempfile.TemporaryDirectory(prefix="icfast-bench-") as folder:
         max_memory = _save_inputs(case, Path(folder), quick)
         for place, contestant in enumerate(case.contestants):

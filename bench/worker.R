@@ -54,7 +54,7 @@ while (length(times) < 2 || now() < deadline) {
   if (length(times) == 1) {
     memory <- peak_memory() - before
     loglik <- eval(str2expression(args$loglik), list(result = result), scope)
-    if (elapsed > 2 * budget) break
+    if (elapsed > 20) break
   }
   rm(result)
 }

@@ -13,6 +13,8 @@ import numpy as np
 
 from bench.case import Python, load_suite
 
+RUN_ONCE = 20  # seconds; a shorter call is repeated, as fresh memory is slow in a virtual machine
+
 
 def main(suite: str, case: str, contestant: str, folder: str, budget: str, output: str) -> None:
     chosen = load_suite(suite)[int(case)].contestants[int(contestant)]
@@ -32,7 +34,7 @@ def main(suite: str, case: str, contestant: str, folder: str, budget: str, outpu
             if len(times) == 1:
                 memory = _peak_memory() - before
                 loglik = chosen.loglik(result) if chosen.loglik else math.nan
-                if elapsed > 2 * float(budget):
+                if elapsed > RUN_ONCE:
                     break
             del result
     seconds = statistics.median(times[1:] or times)  # a repeated call's first run warms it up

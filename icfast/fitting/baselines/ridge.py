@@ -54,7 +54,7 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
         if best.peak and best.peak.cov[j, j] < SHARP**2 and not few:
             continue
         origin = best if best.peak else _Place(evaluate(starts[0], 0).value, starts[0])
-        left, right = (list(_walk(evaluate, origin, j, side, depth)) for side in (-1, 1))
+        left, right = (list(_walk(evaluate, origin, int(j), side, depth)) for side in (-1, 1))
         ridge = [*left[::-1], origin, *right]
         places += ridge
         for before, place, after in zip(ridge, ridge[1:], ridge[2:], strict=False):
