@@ -67,7 +67,7 @@ def maximize(
 
     Convergence needs a negligible, undamped step, not just a small gain: where the supremum is
     at infinity the gains vanish while the steps stay long. A `tolerance` above `NOISE_CEILING` is
-    for warm starts, and stops on the step alone.
+    for warm starts, and stops on an undamped step alone: a damped one can be short anywhere.
     """
     params, point = start, at_start or evaluate(start)
     if not point.is_finite():
@@ -78,7 +78,7 @@ def maximize(
         size = relative_size(step, params)
         flat = gain <= point.rounding
         settled = size < tolerance or last_size / 2 < size < NOISE_CEILING
-        if settled and (flat or tolerance > NOISE_CEILING):
+        if settled and (flat or (undamped and tolerance > NOISE_CEILING)):
             return Ascent(params + step, point.value + gain / 2, point, n_iter, undamped)
         n_flat = n_flat + 1 if flat else 0
         if n_flat > FLAT_STEPS or size == float("inf"):

@@ -97,7 +97,7 @@ class Solver:
         if self.n_rows < max(WARM_START_ROWS, 8 * WARM_START_SHARE * len(start)):
             return None
         rough = maximize(
-            partial(evaluate, every=WARM_START_SHARE), start, max_iter=25, tolerance=0.02
+            partial(evaluate, every=WARM_START_SHARE), start, max_iter=40, tolerance=0.02
         )
         if not rough.converged:
             return None

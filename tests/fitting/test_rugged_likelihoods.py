@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import xlogy
 
 import icfast
+from icfast._kernels.quadratic import Quadratic
+from icfast.fitting.newton import maximize
 
 
 def narrow_windows(seed, n, effect):
@@ -85,3 +87,15 @@ def test_a_profile_that_levels_off_has_no_limit(seed, family, name, side):
     flat = np.sum(xlogy(events, events / 10) + xlogy(10 - events, 1 - events / 10))
     assert 2 * (result.loglik - flat) < 3.84
     assert np.isinf(result.profile_interval(name)[side])
+
+
+def test_a_short_damped_step_does_not_end_a_warm_start():
+    """-(x^2 - 1)^2 is convex near 0, where the first steps are tiny."""
+
+    def evaluate(params):
+        (x,) = params
+        slope, information = np.array([4 * x * (1 - x * x)]), np.array([[12 * x * x - 4]])
+        return Quadratic(-((x * x - 1) ** 2), 1e-15, slope, information)
+
+    ascent = maximize(evaluate, np.array([1e-3]), tolerance=0.02)
+    assert ascent.converged and ascent.params[0] == pytest.approx(1, abs=1e-3)
