@@ -14,7 +14,9 @@ from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices, Mask
 from icfast.fitting.api import fit_parametric
 from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.diagnosis import informative_rows
 from icfast.fitting.parametric import ParametricModel
+from icfast.fitting.separation import find_separation
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
 from icfast.inputs.encoding import Encoding
@@ -113,6 +115,8 @@ class PathSolver:
 
         Each is solved on the features likely to be used, then checked on all of them.
         """
+        if alpha == 0 and self._needs_a_penalty():
+            return None
         columns, lasso = self.candidates, alpha * self.l1_ratio
         last = min(tracks[0].alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
         working = abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)
@@ -133,6 +137,13 @@ class PathSolver:
             pending = np.flatnonzero(missed.any(axis=1)).tolist()
         theta = self._theta(tracks[0].solution())
         return theta if np.isfinite(theta).all() else None  # the baseline may have become flat
+
+    def _needs_a_penalty(self) -> bool:
+        """The gradient also vanishes on the way to infinity, so it cannot tell."""
+        if len(self.candidates) + len(self.unpenalised) >= len(self.cohort):
+            return True
+        can_close_in = self.model.family not in ("exponential", "piecewise")
+        return find_separation(self.model, informative_rows(self.cohort), can_close_in) is not None
 
     def _theta(self, solution: Solution) -> Floats:
         q, coef = len(self.unpenalised), np.zeros(self.model.n_coef)

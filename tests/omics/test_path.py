@@ -248,3 +248,13 @@ def test_folds_go_with_their_rows():
     np.testing.assert_array_equal(by_name, by_position)
     with pytest.raises(ValueError, match="different pandas indexes"):
         icfast.fit_path(LOWER, UPPER, "age + g", cv=frame["fold"].sort_values(), **options)
+
+
+@pytest.mark.parametrize("family", ["weibull", "lognormal", "exponential", "piecewise"])
+def test_a_group_without_events_needs_a_penalty(family):
+    lower, upper, covariates = visit_cohort(200, 3)
+    group = np.arange(200) < 15
+    lower[group], upper[group] = lower[group] + 0.1, np.inf
+    path = icfast.fit_path(lower, upper, np.c_[covariates, group], cv=None, family=family)
+    with pytest.raises(icfast.ConvergenceError, match="No maximum"):
+        path.coef_at(0)
