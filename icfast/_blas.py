@@ -1,5 +1,6 @@
 """Holds BLAS to one thread, where its own would fight the kernels' for the cores."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -38,3 +39,9 @@ def _controller() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
+
+
+if hasattr(os, "register_at_fork"):  # or a child could inherit the lock from a thread it lacks
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
