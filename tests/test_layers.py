@@ -32,7 +32,7 @@ def imported(package):
                 yield from (folder + f"{node.module}.{a.name}".split(".") for a in node.names)
 
 
-@pytest.mark.parametrize("package", HEIGHT)
+@pytest.mark.parametrize("package", sorted(HEIGHT))
 def test_imports_point_down(package):
     ours = {name[1] for name in imported(package) if name[0] == "icfast" and len(name) > 1}
     assert [name for name in ours if HEIGHT.get(name, 0) > HEIGHT[package]] == []

@@ -39,7 +39,9 @@ def _is_bounded(margins, slope_rises=False):
     gain, bounds = margins.sum(axis=0), [(-1, 1)] * size
     if slope_rises:
         gain[-1], bounds[-1] = gain[-1] + 1, (0, 1)
-    return optimize.linprog(-gain, -margins, np.zeros(len(margins)), bounds=bounds).fun > -1e-6
+    options = {"presolve": False}  # older solvers' presolve fails on nearly parallel rows
+    best = optimize.linprog(-gain, -margins, np.zeros(len(margins)), bounds=bounds, options=options)
+    return best.fun > -1e-6
 
 
 def loglik_of(distribution, lower, upper, options):

@@ -24,6 +24,7 @@ STATIONS = (0.5, 1.0, 1.7, 3.0, 5.0, 9.0, 16.0, 30.0)  # values of |q| at which 
 ENDLESS_Q = 40.0  # the distribution is its limit at infinite q, for all that data can tell
 HOPELESS = 8.0  # a fall in log-likelihood from which the ridge does not recover
 RIPPLE = 1e-5  # the error of a station's log-likelihood
+LEVEL = 1e-8  # q's variance times the value's rounding error, where a peak is only that error
 REJECTED = 1.92  # by a likelihood-ratio test at the 5% level
 
 
@@ -44,7 +45,8 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
             peak = replace(solver, evaluator=lambda *_: watched).climb(kernel, starts)
         except Stalled as stalled:
             return _Place(watched.best, stalled.theta)
-        return _Place(peak.loglik, peak.theta, peak)
+        level = peak.cov.diagonal()[q_at].max() * watched.rounding > LEVEL
+        return _Place(peak.loglik, peak.theta, None if level else peak)
 
     few = solver.n_rows <= FEW_ROWS * solver.n_strata
     depth = math.inf if few else HOPELESS
@@ -61,9 +63,11 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
             if not place.peak and place.value > max(before.value, after.value) + RIPPLE:
                 places.append(climb([place.theta]))
         best = max(places, key=lambda place: (place.peak is not None, place.value))
-    top = max(places, key=lambda place: place.value)
-    if best.peak is None or top.value > best.value + REJECTED:
-        raise Stalled(top.theta)
+    top = max(place.value for place in places)
+    if best.peak is None or top > best.value + REJECTED:
+        # On a level ridge rounding picks the top, and a far one would be blamed on a rising q.
+        level = (place.theta for place in places if place.value >= top - 1e-11 * abs(top))
+        raise Stalled(min(level, key=lambda theta: abs(theta[q_at]).max(), default=best.theta))
     return best.peak
 
 
@@ -94,11 +98,12 @@ class _Watched:
 
     def __init__(self, evaluate: Evaluator, q_at: Indices) -> None:
         self.evaluate, self.q_at, self.best = evaluate, q_at, -math.inf
+        self.rounding = 0.0
 
     def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
         point = self.evaluate(theta, order, every)
         if every == 1 and point.value > self.best:
-            self.best = point.value
+            self.best, self.rounding = point.value, point.rounding
             if abs(theta[self.q_at]).max() > ENDLESS_Q:
                 raise Stalled(theta)
         return point
