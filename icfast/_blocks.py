@@ -7,6 +7,7 @@ import numpy as np
 
 from icfast._blas import single_threaded_blas
 from icfast._kernels.threads import Result, map_blocks, within_block
+from icfast._typing import Floats
 
 
 def map_rows(
@@ -27,3 +28,15 @@ def map_rows(
 
     with single_threaded_blas() if size > block else nullcontext():
         return map_blocks(run, size, block, n_threads)
+
+
+def sum_blocks(
+    work: Callable[[int, int], Floats], size: int, block: int, n_threads: int | None
+) -> Floats:
+    """Add up, in block order, the new array that `work(start, stop)` gives for each block."""
+    total, *rest = map_blocks(work, size, block, n_threads)
+    if rest:
+        with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
+            for part in rest:
+                total += part
+    return total

@@ -107,9 +107,8 @@ def bootstrap(fit: Fit, draws: int, rng: np.random.Generator) -> Bootstrap:
 
 def _resample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
     """Draw whole clusters if there are any, and otherwise the subjects that rows stand for."""
-    counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
-    if cohort.sampling_weights is not None:
-        counts = counts * (cohort.sampling_weights > 0)
+    subjects = cohort.subjects
+    counts = np.ones(len(cohort)) if subjects is None else subjects
     units = counts if cohort.cluster is None else np.bincount(cohort.cluster, counts) > 0
     total = int(units.sum())
     if total == len(units) and units.all():  # the same draw, several times faster

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from icfast._blocks import sum_blocks
 from icfast._kernels.layout import Layout
 from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.regression import Regression
@@ -88,11 +89,7 @@ class WorkingLikelihood:
         With `outer`, each row's gradient times itself stands in for its Hessian.
         """
         work = partial(self._regression.sums, self._params(theta), weights, order, outer, every)
-        total, *rest = map_blocks(work, len(self.cohort), self._even_block(every), self.n_threads)
-        if rest:
-            with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
-                for part in rest:
-                    total += part
+        total = sum_blocks(work, len(self.cohort), self._even_block(every), self.n_threads)
         return self._layout.from_kernel(total, order) if self._layout else total
 
     def values(self, thetas: Floats) -> Floats:

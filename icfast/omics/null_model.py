@@ -130,8 +130,7 @@ class ParametricNull(NullModel):
         likelihood, theta = self.spec.likelihood(self.cohort, n_threads), self.estimate.theta
         terms, k = likelihood.terms(theta, 2), likelihood.n_inputs
         cross = -terms[[1 + k + j * (j + 1) // 2 for j in range(k)]]
-        lower = np.tril(likelihood(theta).information)
-        information = lower + np.tril(lower, -1).T
+        information = likelihood(theta).information
         names = self.spec.baseline.param_names
         scale_input = names.index("log_sigma") if "log_sigma" in names else None
         return Expansion(terms[1 : 1 + k], cross, information, self.estimate.cov, scale_input)

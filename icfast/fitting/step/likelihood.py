@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from icfast._blocks import sum_blocks
 from icfast._kernels import turnbull
 from icfast._kernels.laplacian import Laplacian
 from icfast._kernels.links import Link
@@ -107,7 +108,7 @@ class StepPoint:
         heights, self.slope, self.bend = likelihood.heights(levels, coef)
         self.terms = np.empty((rows.n_terms, rows.n))
         work = partial(rows.evaluate, heights, coef, likelihood.weights, self.terms)
-        sums = _add(map_blocks(work, rows.n, BLOCK, likelihood.n_threads))
+        sums = sum_blocks(work, rows.n, BLOCK, likelihood.n_threads)
         self.of_coef = Quadratic.unpack(rows.by_coefficient(sums))
         self.value, self.rounding = self.of_coef.value, self.of_coef.rounding
 
@@ -158,7 +159,7 @@ class System:
         )
         rows, m = likelihood.rows, len(self.nodes)
         work = partial(rows.node_information, point.terms, self.label)
-        sums = _add(map_blocks(work, rows.n, max(BLOCK, 8 * m), likelihood.n_threads))
+        sums = sum_blocks(work, rows.n, max(BLOCK, 8 * m), likelihood.n_threads)
         sums = sums[:m].T.copy()
         sums[:, 0] = 0.0
         self.border, self.ground, self.size = sums[:p], sums[p], sums[p + 1]
@@ -187,13 +188,6 @@ class System:
         self.weight *= before * after
         self.border *= slope
         self.slope = slope
-
-
-def _add(parts: list[Floats]) -> Floats:
-    if len(parts) == 1:
-        return parts[0]
-    with np.errstate(over="ignore", invalid="ignore"):  # the driver rejects such a point
-        return sum(parts[1:], parts[0])
 
 
 def invert(matrix: Floats, held: int | None = None) -> Floats | None:
