@@ -142,7 +142,7 @@ def fit_parametric(model: ParametricModel, cohort: Cohort, n_threads: int | None
     except Stalled as stalled:
         from icfast.fitting.diagnosis import explain
 
-        raise explain(stalled, model, cohort, len(model.baseline.param_names) > 1) from None
+        raise explain(stalled, model, cohort, model.baseline.can_close_in) from None
     robust_cov = None
     if needs_sandwich(cohort):
         meat = score_variance(model.likelihood(cohort, n_threads), estimate.theta)

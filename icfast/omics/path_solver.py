@@ -142,7 +142,7 @@ class PathSolver:
         """The gradient also vanishes on the way to infinity, so it cannot tell."""
         if len(self.candidates) + len(self.unpenalised) >= len(self.cohort):
             return True
-        can_close_in = self.model.family not in ("exponential", "piecewise")
+        can_close_in = self.model.baseline.can_close_in
         return find_separation(self.model, informative_rows(self.cohort), can_close_in) is not None
 
     def _theta(self, solution: Solution) -> Floats:

@@ -63,6 +63,11 @@ class Baseline(ABC):
         return len(self.param_names) > 1
 
     @property
+    def can_close_in(self) -> bool:
+        """Whether the family has curves that put nearly every event at any one chosen time."""
+        return len(self.param_names) > 1
+
+    @property
     def floors(self) -> tuple[float, ...]:
         """The least value of each public parameter."""
         return (-float("inf"),) * len(self.param_names)

@@ -239,6 +239,10 @@ class PiecewiseBaseline(FlexibleBaseline):
     def param_names(self) -> tuple[str, ...]:
         return ("intercept", *(f"root_hazard_{j + 2}" for j in range(len(self.knots))))
 
+    @property
+    def can_close_in(self) -> bool:
+        return False  # a hazard can only leap at a knot
+
     def contains(self, other: Baseline) -> bool:
         return not isinstance(other, PiecewiseBaseline) or set(other.knots) <= set(self.knots)
 

@@ -145,7 +145,7 @@ def _tally(parts: Partitions, n_strata: int) -> tuple[Tally, Range]:
 
 
 def _explain(stalled: Stalled, model: ParametricModel, sample: Cohort, n_rows: int) -> Exception:
-    error = explain(stalled, model, sample, len(model.baseline.param_names) > 1)
+    error = explain(stalled, model, sample, model.baseline.can_close_in)
     if len(sample) == n_rows:
         return error
     return type(error)(
