@@ -5,15 +5,15 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from icfast._blas import quiet_blas
-from icfast._kernels.threads import thread_count
 from icfast._typing import UserData
-from icfast.fitting.families import choose_family
+from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.families import FAMILIES, choose_family
+from icfast.fitting.model import Model
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters, score_variance
-from icfast.fitting.solver import Stalled
+from icfast.fitting.sandwich import refuse_few_clusters
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.encoding import Encoding
 from icfast.inputs.numbers import is_a
 from icfast.inputs.reading import read_cohort
 
@@ -98,12 +98,7 @@ def fit(
     >>> result.distribution().rate.round(4)  # log(7/3) / 2
     array([0.4236])
     """
-    row, model = choose_family(family, model)
-    source = row.load()
-    if options:
-        check_options(options, source.options, family)
-    if n_threads is not None:
-        thread_count(n_threads)
+    row, model = choose_family(family, model, options)
     if data is not None and is_a(data, "dask.dataframe", "DataFrame"):
         # The one call upwards: only someone who already holds a Dask frame reaches it.
         backend = import_module("icfast.integrations.dask.fitting")
@@ -129,35 +124,16 @@ def fit(
         missing=missing,
         n_threads=n_threads,
     )
+    return build_model(family, model, cohort, encoding, options).fit(cohort, n_threads)
+
+
+def build_model(
+    family: str, kind: str, cohort: Cohort, encoding: Encoding, options: dict[str, Any]
+) -> Model:
+    """The model of this family for these rows, not yet fitted."""
     refuse_few_clusters(cohort)
-    if family == "semiparametric":
-        return source.for_cohort(model, cohort, encoding).fit(cohort, n_threads)
-    baseline = source.for_cohort(family, model, cohort, **options)
-    return fit_parametric(ParametricModel.for_cohort(baseline, cohort, encoding), cohort, n_threads)
-
-
-def fit_parametric(model: ParametricModel, cohort: Cohort, n_threads: int | None) -> Fit:
-    try:
-        estimate = model.estimate_from(cohort, n_threads)
-    except Stalled as stalled:
-        from icfast.fitting.diagnosis import explain
-
-        raise explain(stalled, model, cohort, model.baseline.can_close_in) from None
-    robust_cov = None
-    if needs_sandwich(cohort):
-        meat = score_variance(model.likelihood(cohort, n_threads), estimate.theta)
-        with quiet_blas(meat.size):
-            robust_cov = estimate.cov @ meat @ estimate.cov
-    return Fit.of_cohort(model, estimate, robust_cov, cohort, n_threads)
-
-
-def check_options(options: dict[str, Any], known: tuple[str, ...], family: str) -> None:
-    if "weights" in options:
-        raise ValueError(
-            "weights= has two meanings, which give different standard errors. Use counts= if a "
-            "row stands for that many subjects, or sampling_weights= for inverse probabilities "
-            "of being sampled."
-        )
-    for name in options.keys() - set(known):
-        settings = f"Its settings are {', '.join(known)}." if known else "It has no settings."
-        raise ValueError(f"{name}= is not an argument of fit for family={family!r}. {settings}")
+    source = FAMILIES[family].load()
+    if not issubclass(source, Baseline):
+        return source.for_cohort(kind, cohort, encoding)
+    baseline = source.for_cohort(family, kind, cohort, **options)
+    return ParametricModel.for_cohort(baseline, cohort, encoding)

@@ -5,11 +5,14 @@ These checks run only after the driver has failed, so a sound fit never pays for
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from icfast._typing import Floats, Indices, Mask
-from icfast.fitting.model import Model
+from icfast.fitting.model import Model, mean_offset
 from icfast.fitting.newton import ConvergenceError
+from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.separation import Separation, find_separation
 from icfast.fitting.solver import Stalled
 from icfast.inputs.cohort import Cohort
@@ -17,11 +20,13 @@ from icfast.inputs.cohort import Cohort
 COLLINEAR = 1e-11  # share of a column's variance that the earlier columns leave unexplained
 VAST = 1e150  # a time whose square is near overflow
 RUNAWAY = 20.0  # a standardised coefficient at which some rows are certain, to rounding
+FAR_TAIL = -7.0  # the log-probability of a window that a climb is leaving behind
 NO_MAXIMUM = "The likelihood has no finite maximum: "
 
 
-def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> Exception:
-    """The error to raise. `has_scale` says whether the family can close in on a single time."""
+def explain(stalled: Stalled, model: ParametricModel, cohort: Cohort) -> Exception:
+    """The error to raise."""
+    centre, can_close_in = mean_offset(cohort), model.baseline.can_close_in
     cohort = informative_rows(cohort)
     if len(vast := np.flatnonzero((cohort.upper > VAST) & (cohort.upper < np.inf))):
         return ValueError(
@@ -30,10 +35,10 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
         )
     labels = model.encoding.strata_labels
     for s, rows in enumerate(cohort.rows_by_stratum(model.n_strata)):
-        if cause := degenerate_times(cohort, rows, has_scale):
+        if cause := degenerate_times(cohort, rows, can_close_in):
             where = "" if labels is None else f"in stratum {labels[s]!r}, "
             return ConvergenceError(NO_MAXIMUM + where + cause)
-    if error := blame_covariates(model, cohort, has_scale):
+    if error := blame_covariates(model, cohort, can_close_in):
         return error
     if stalled.falling:
         return ConvergenceError(
@@ -41,31 +46,47 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, has_scale: bool) -> 
             "trend with the time of inspection, so the best curve is flat and the spread "
             "infinite. Use family='exponential', whose shape is fixed, or a binary regression."
         )
+    if stalled.hint:
+        return ConvergenceError(stalled.hint)
+    if len(rows := _windows_left_behind(stalled, model, cohort, centre)):
+        return ConvergenceError(
+            "The fit did not reach a maximum: the distribution slides away from the windows "
+            f"between entry and cutoff ({cohort.name_rows(rows)}), as its far tail matches the "
+            "events in them best. They show too little of a rise in the hazard to place this "
+            "family. Use one whose hazard can be level, such as 'exponential', or fewer covariates."
+        )
     size = abs(stalled.theta[: model.n_coef])
-    if not stalled.hint and cohort.entry is None and size.max(initial=0.0) > RUNAWAY:
+    if size.max(initial=0.0) > RUNAWAY:
         return ConvergenceError(
             f"The fit did not reach a maximum: {model.encoding.names[size.argmax()]!r} all but "
             "separates early events from late ones, so its coefficient is too large to determine. "
             "Remove that column, or merge its rare group with another."
         )
-    cause = "With strata or ancillary covariates, the data may not determine each baseline."
-    if cohort.entry is not None or cohort.cutoff is not None:
-        cause = (
-            "Rows show only the shape of the curve between entry and cutoff, which a distribution "
-            "lying far outside those windows may match as well as any."
-        )
     return ConvergenceError(
-        stalled.hint
-        or "The fit did not reach a maximum: the likelihood is flat, or still rising, as a "
-        f"parameter grows without limit. {cause} Use a simpler family or fewer terms."
+        "The fit did not reach a maximum: the likelihood is flat, or still rising, as a parameter "
+        "grows without limit. With strata, ancillary covariates or truncation, the data may not "
+        "determine each baseline. Use a simpler family or fewer terms."
     )
 
 
-def blame_covariates(model: Model, cohort: Cohort, has_scale: bool) -> Exception | None:
+def _windows_left_behind(
+    stalled: Stalled, model: ParametricModel, cohort: Cohort, offset_centre: float
+) -> Indices:
+    """The rows whose truncation windows were all but impossible where the climb ended."""
+    (entry, cutoff), kernel = cohort.window(), stalled.kernel
+    if entry is None or cutoff is None or kernel is None:
+        return np.empty(0, np.intp)
+    windows = replace(cohort, lower=entry, upper=cutoff, entry=None, cutoff=None)
+    with_ancillary = len(stalled.theta) > model.n_coef + model.n_strata * kernel.n_params
+    likelihood = model.likelihoods(windows, None, offset_centre)(kernel, with_ancillary)
+    return np.flatnonzero(likelihood.terms(stalled.theta)[0] < FAR_TAIL)
+
+
+def blame_covariates(model: Model, cohort: Cohort, can_close_in: bool) -> Exception | None:
     """The error for columns that are collinear or separate the informative rows, if any do."""
     if error := collinearity(model, cohort):
         return error
-    separation = find_separation(model, cohort, has_scale)
+    separation = find_separation(model, cohort, can_close_in)
     return separation and ConvergenceError(NO_MAXIMUM + _describe(separation, cohort))
 
 
@@ -129,7 +150,7 @@ def _dependent_column(X: Floats, strata: list[Indices]) -> tuple[int, Indices] |
     return j, np.flatnonzero(abs(cho_solve((factor[:j, :j], True), gram[:j, j])) > 1e-6)
 
 
-def degenerate_times(cohort: Cohort, rows: Indices, has_scale: bool) -> str | None:
+def degenerate_times(cohort: Cohort, rows: Indices, can_close_in: bool) -> str | None:
     lower, upper = cohort.lower[rows], cohort.upper[rows]
     if (upper == np.inf).all():
         return (
@@ -141,7 +162,7 @@ def degenerate_times(cohort: Cohort, rows: Indices, has_scale: bool) -> str | No
             "every event came before the first visit (all rows are left-censored), so earlier is "
             "always likelier. Check that lower holds the last visit without the event."
         )
-    if not has_scale or lower.max() > upper.min():
+    if not can_close_in or lower.max() > upper.min():
         return None
     if (
         np.isin(np.r_[lower, upper], [cohort.origin, upper.min(), np.inf]).all()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -13,8 +15,8 @@ class Family(NamedTuple):
     special_cases: tuple[str, ...] = ()  # families inside this one, for likelihood-ratio tests
 
     def load(self) -> Any:
-        module, _, name = self.source.rpartition(".")
-        return getattr(import_module(f"icfast.fitting.{module}"), name)
+        """The family's `Baseline` class; or its `Model` class, if it has no fixed parameters."""
+        return _load(self.source)
 
 
 _LOCATION_SCALE = "baselines.location_scale.LocationScaleBaseline"
@@ -48,11 +50,18 @@ FAMILIES = {
 }
 
 
-def choose_family(family: str, model: str | None) -> tuple[Family, str]:
-    """The table's row and the model, or an error that lists the choices."""
+def choose_family(
+    family: str, model: str | None, options: Collection[str] = ()
+) -> tuple[Family, str]:
+    """The table's row and the model, or an error that lists the choices.
+
+    `options` are the caller's further keywords, which must be settings of the family.
+    """
     if not isinstance(family, str) or family not in FAMILIES:
         raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}; got {family!r}.")
     row = FAMILIES[family]
+    for name in options:
+        _check_option(name, row.load().options, family)
     if model is None or model in row.models:
         return row, model or row.models[0]
     others = [repr(name) for name, other in FAMILIES.items() if model in other.models]
@@ -61,3 +70,23 @@ def choose_family(family: str, model: str | None) -> tuple[Family, str]:
         f"family={family!r} takes model {' or '.join(map(repr, row.models))}; "
         f"got {model!r}.{remedy}"
     )
+
+
+def _check_option(name: str, known: tuple[str, ...], family: str) -> None:
+    if name == "weights":
+        raise ValueError(
+            "weights= has two meanings, which give different standard errors. Use counts= if a "
+            "row stands for that many subjects, or sampling_weights= for inverse probabilities "
+            "of being sampled."
+        )
+    if name not in known:
+        raise ValueError(
+            f"{name}= is not an argument of this function, nor a setting of family={family!r}, "
+            f"which has {' and '.join(known) or 'none'}."
+        )
+
+
+@cache
+def _load(source: str) -> Any:
+    module, _, name = source.rpartition(".")
+    return getattr(import_module(f"icfast.fitting.{module}"), name)

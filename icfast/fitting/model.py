@@ -16,6 +16,7 @@ from icfast.inputs.matrices import CodedMatrix
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
+    from icfast.fitting.results import Fit
     from icfast.fitting.solver import Estimate
     from icfast.inputs.cohort import Cohort
     from icfast.inputs.encoding import Encoding, NewRows
@@ -37,6 +38,12 @@ def cohort_scaling(cohort: Cohort) -> Floats:
     scaling = covariate_scaling(X.others, cohort.ancillary)
     start, unscaled = X.columns.start, np.repeat([[0.0], [1.0]], len(X.columns), axis=1)
     return np.concatenate([scaling[:, :start], unscaled, scaling[:, start:]], axis=1)
+
+
+def mean_offset(cohort: Cohort) -> float:
+    if cohort.offset is None:
+        return 0.0
+    return float(np.average(cohort.offset, weights=cohort.weights))
 
 
 def split_coded(cohort: Cohort, scaling: Floats) -> tuple[Any, Floats, Indices | None, range]:
@@ -123,6 +130,10 @@ class Model(ABC):
     @abstractmethod
     def to_public(self, theta: Any) -> Any:
         """The public parameters of `theta[..., :]`, which may be complex."""
+
+    @abstractmethod
+    def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
+        """The fit to these rows, or an error that says why there is none."""
 
     @abstractmethod
     def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:

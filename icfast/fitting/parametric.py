@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from icfast._blas import quiet_blas
 from icfast._blocks import map_rows
 from icfast._kernels import rowwise
 from icfast._kernels.quadratic import transformed
@@ -16,9 +17,11 @@ from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.likelihood import WorkingLikelihood
-from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling
+from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling, mean_offset
 from icfast.fitting.profile import hold_coordinate
-from icfast.fitting.solver import Estimate, Solver
+from icfast.fitting.results import Fit
+from icfast.fitting.sandwich import needs_sandwich, score_variance
+from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
 from icfast.inputs.matrices import CodedMatrix
@@ -92,32 +95,57 @@ class ParametricModel(Model):
         return self.likelihoods(cohort, n_threads)(self.baseline.kernel())
 
     def likelihoods(
-        self, cohort: Cohort, n_threads: int | None
+        self, cohort: Cohort, n_threads: int | None, offset_centre: float = 0.0
     ) -> Callable[..., WorkingLikelihood]:
         """The cohort's likelihood under any kernel, with this model's covariates and strata."""
+        if offset_centre and cohort.offset is not None:
+            cohort = replace(cohort, offset=cohort.offset - offset_centre)
         offset_unit = self.baseline.coef_units[0]
         return partial(
             WorkingLikelihood, cohort, self.scaling, self.n_strata, offset_unit, n_threads
         )
 
-    def estimate(self, evaluator: Callable[..., Any], n_rows: int, **traits: Any) -> Estimate:
-        """The maximum, or `Stalled`; `evaluator` is what `likelihoods` returns, or its like.
+    def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
+        try:
+            estimate = self.estimate_from(cohort, n_threads)
+        except Stalled as stalled:
+            from icfast.fitting.diagnosis import explain
 
-        `traits` are the optional fields of `Solver`.
-        """
-        n_ancillary = len(self.encoding.ancillary_names)
-        solver = Solver(evaluator, n_rows, self.n_coef, self.n_strata, n_ancillary, **traits)
-        return self.baseline.estimate(solver)
+            raise explain(stalled, self, cohort) from None
+        robust_cov = None
+        if needs_sandwich(cohort):
+            meat = score_variance(self.likelihood(cohort, n_threads), estimate.theta)
+            with quiet_blas(meat.size):
+                robust_cov = estimate.cov @ meat @ estimate.cov
+        return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
 
     def estimate_from(self, cohort: Cohort, n_threads: int | None) -> Estimate:
-        held, weights = cohort.covariates, cohort.sampling_weights
-        return self.estimate(
-            self.likelihoods(cohort, n_threads),
-            len(cohort),
+        """The maximum for rows in memory, or `Stalled`."""
+        return self.estimate(partial(self.likelihoods, cohort, n_threads), cohort, len(cohort))
+
+    def estimate(
+        self, likelihoods: Callable[[float], Callable[..., Any]], sample: Cohort, n_rows: int
+    ) -> Estimate:
+        """The maximum, or `Stalled`, for `n_rows` rows that are like `sample`.
+
+        `likelihoods(offset_centre)` stands for the method of that name, wherever the rows are.
+        """
+        held, weights = sample.covariates, sample.sampling_weights
+        centre = mean_offset(sample)  # or every start could be impossible
+        solver = Solver(
+            likelihoods(centre),
+            n_rows,
+            self.n_coef,
+            self.n_strata,
+            len(self.encoding.ancillary_names),
             n_coded=len(held.columns) if isinstance(held, CodedMatrix) else 0,
-            restart=cohort.entry is not None or cohort.cutoff is not None,
-            subject_weight=1.0 if weights is None else np.average(weights, weights=cohort.counts),
+            restart=sample.entry is not None or sample.cutoff is not None,
+            subject_weight=1.0 if weights is None else np.average(weights, weights=sample.counts),
         )
+        estimate = self.baseline.estimate(solver)
+        if centre:
+            self.split(estimate.theta)[1][:, 0] -= centre / self.baseline.coef_units[0]
+        return estimate
 
     def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
         return self.estimate_from(cohort, n_threads).theta

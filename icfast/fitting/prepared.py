@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._typing import Floats, UserData
-from icfast.fitting.api import check_options
-from icfast.fitting.baselines.base import Baseline
+from icfast.fitting.api import build_model
 from icfast.fitting.families import choose_family
 from icfast.fitting.model import Model
 from icfast.fitting.parametric import ParametricModel
@@ -19,10 +18,6 @@ from icfast.inputs.reading import read_cohort
 ROW_KEYWORDS = (
     *("data", "counts", "sampling_weights", "offset", "strata"),
     *("ancillary", "entry", "cutoff", "missing"),
-)
-NO_FIXED_PARAMETERS = (
-    "A step baseline has no fixed set of parameters: the search for the maximum places its steps. "
-    "For a flexible baseline that has, use family='spline'."
 )
 
 
@@ -59,29 +54,22 @@ class Likelihood:
         n_threads: int | None = None,
         **keywords: Any,
     ) -> None:
-        row, model = choose_family(family, model)
-        source = row.load()
-        if not (isinstance(source, type) and issubclass(source, Baseline)):
-            raise ValueError(NO_FIXED_PARAMETERS)
         by_row = {name: keywords.pop(name) for name in ROW_KEYWORDS if name in keywords}
         if unused := {"cluster", "id"} & keywords.keys():
             raise ValueError(f"{unused.pop()}= does not change a likelihood. Leave it out.")
-        check_options(keywords, source.options, family)
+        row, model = choose_family(family, model, keywords)
         cohort, encoding = read_cohort(
             lower, upper, X, positive=row.positive, n_threads=n_threads, **by_row
         )
-        baseline = source.for_cohort(family, model, cohort, **keywords)
-        spec = ParametricModel.for_cohort(baseline, cohort, encoding)
+        spec = _parametric(build_model(family, model, cohort, encoding, keywords))
         at_floor = [spec.floor(j) == 0 for j in range(len(spec.param_names))]
         start = spec.to_public(np.where(at_floor, 1.0, 0.0))
         self.__setstate__((spec.unstandardised(), cohort, start, n_threads))
 
     @classmethod
     def _of_model(cls, spec: Model, cohort: Cohort, start: Floats, n_threads: int | None) -> Self:
-        if not isinstance(spec, ParametricModel):
-            raise ValueError(NO_FIXED_PARAMETERS)
         likelihood = cls.__new__(cls)
-        likelihood.__setstate__((spec.unstandardised(), cohort, start, n_threads))
+        likelihood.__setstate__((_parametric(spec).unstandardised(), cohort, start, n_threads))
         return likelihood
 
     def value(self, params: UserData) -> float | Floats:
@@ -141,3 +129,12 @@ class Likelihood:
                 f"got shape {params.shape}."
             )
         return np.ascontiguousarray(params)
+
+
+def _parametric(model: Model) -> ParametricModel:
+    if not isinstance(model, ParametricModel):
+        raise ValueError(
+            "A step baseline has no fixed set of parameters: the search for the maximum places "
+            "its steps. For a flexible baseline that has, use family='spline'."
+        )
+    return model

@@ -24,7 +24,7 @@ class Separation(NamedTuple):
     closes_in: bool  # the spread goes to 0, rather than a coefficient to infinity
 
 
-def find_separation(model: Model, cohort: Cohort, has_scale: bool) -> Separation | None:
+def find_separation(model: Model, cohort: Cohort, can_close_in: bool) -> Separation | None:
     """The direction of fewest covariates, with the spread fixed if there is one like that."""
     p = model.n_coef
     if p == 0:
@@ -39,7 +39,7 @@ def find_separation(model: Model, cohort: Cohort, has_scale: bool) -> Separation
         in_stratum = np.eye(model.n_strata)[cohort.strata[rows]]
     margins = side * np.hstack([model.standardise(cohort.X[rows]), in_stratum])
     direction = _sparsest_direction(margins, margins.sum(axis=0), p)
-    closes_in = direction is None and has_scale
+    closes_in = direction is None and can_close_in
     if closes_in:
         times = np.r_[cohort.lower[has_lower], cohort.upper[has_upper]]
         times = np.log(times) if cohort.positive else times

@@ -33,8 +33,16 @@ class Estimate(NamedTuple):
 class Stalled(Exception):
     """No maximum was reached. Whoever holds the rows finds out why and tells the user."""
 
-    def __init__(self, theta: Floats, *, falling: bool = False, hint: str = "") -> None:
+    def __init__(
+        self,
+        theta: Floats,
+        kernel: RowModel | None = None,
+        *,
+        falling: bool = False,
+        hint: str = "",
+    ) -> None:
         self.theta = theta
+        self.kernel = kernel  # in whose coordinates theta is
         self.falling = falling  # the best curve has events becoming rarer with time
         self.hint = hint  # the family's own explanation, used if the data show no other
 
@@ -79,7 +87,7 @@ class Solver:
             ascent = highest(evaluate, ascent, next(again), self.n_rows, self.subject_weight)
         cov = ascent.point.covariance() if ascent.converged else None
         if cov is None:
-            raise Stalled(ascent.params)
+            raise Stalled(ascent.params, kernel)
         return Estimate(ascent.params, cov, ascent.value, self.n_iter)
 
     def ascend(self, evaluate: Callable[..., P], starts: Iterable[Floats]) -> Ascent[P]:

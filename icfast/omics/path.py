@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Mask, UserData
-from icfast.fitting.api import check_options
 from icfast.fitting.families import choose_family
 from icfast.inputs.design import Design
 from icfast.inputs.expressions import read_expression
@@ -112,13 +111,10 @@ def fit_path(
     >>> path.summary().index[0]
     'x7'
     """
-    row, model = choose_family(family, model)
+    row, model = choose_family(family, model, options)
     if family in UNSUITED:
         raise ValueError(f"fit_path does not take family={family!r}: {UNSUITED[family]}")
     source = row.load()
-    for name in options.keys() - {*source.options, "weights"}:
-        raise ValueError(f"{name}= is not an argument of fit_path for family={family!r}.")
-    check_options(options, source.options, family)
     if not (isinstance(l1_ratio, Real) and 0 <= float(l1_ratio) <= 1):
         raise ValueError(f"l1_ratio must be from 0 (ridge) to 1 (the lasso); got {l1_ratio!r}.")
     penalties = _read_alphas(alphas, n_alphas, alpha_min_ratio)

@@ -12,7 +12,6 @@ import numpy as np
 from icfast._kernels.descent import Features
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices, Mask
-from icfast.fitting.api import fit_parametric
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.diagnosis import informative_rows
 from icfast.fitting.parametric import ParametricModel
@@ -68,7 +67,7 @@ class PathSolver:
             encoding=Encoding(Design("X", [encoding.names[j] for j in unpenalised])),
             scaling=np.ascontiguousarray(scaling[:, unpenalised]),
         )
-        null = fit_parametric(null_model, _with_columns(cohort, unpenalised), n_threads)
+        null = null_model.fit(_with_columns(cohort, unpenalised), n_threads)
         rotation = (
             _rotate(model, cohort, penalised) if l1_ratio == 0 and len(penalised) > n else None
         )

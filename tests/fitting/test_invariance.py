@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icfast
 from icfast import reference
+from icfast.fitting.families import FAMILIES
 from tests.cohorts import FAMILY_MODELS, jacobian, visit_cohort
 
 LOWER, UPPER, X = visit_cohort(300, 3, seed=3)
@@ -229,3 +230,24 @@ def test_fit_is_independent_of_the_callers_arrays_and_pickles():
     interval = fit.profile_interval("x0")
     lower[:] = covariates[:] = 0
     assert pickle.loads(pickle.dumps(fit)).profile_interval("x0") == interval
+
+
+@pytest.mark.parametrize("shift", [-2000.0, 2000.0])
+@pytest.mark.parametrize(
+    ("family", "model"), [(name, model) for name, row in FAMILIES.items() for model in row.models]
+)
+def test_the_baseline_absorbs_a_constant_in_the_offset(family, model, shift):
+    lower, upper, X = visit_cohort(300, 3, seed=3)
+    offset, times = 0.2 * X[:, 2], [0.5, 1.0]
+    plain, shifted = (
+        icfast.fit(lower, upper, X[:, :2], family=family, model=model, offset=offset + constant)
+        for constant in (0.0, shift)
+    )
+    assert shifted.loglik == pytest.approx(plain.loglik, rel=1e-10)
+    np.testing.assert_allclose([shifted.coef, shifted.se], [plain.coef, plain.se], rtol=1e-7)
+    np.testing.assert_allclose(
+        shifted.predict_survival(X[:3, :2], times, offset=shift),
+        plain.predict_survival(X[:3, :2], times, offset=0.0),
+        rtol=1e-7,
+    )
+    np.testing.assert_allclose(*(f.profile_interval("x0") for f in (shifted, plain)), rtol=1e-5)

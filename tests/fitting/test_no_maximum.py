@@ -131,3 +131,12 @@ def test_bad_arguments(options, match):
 def test_a_vast_number_for_no_event_is_named(family):
     upper = np.nan_to_num(np.where(UPPER > np.quantile(LOWER, 0.5), np.inf, UPPER))
     refused("nan_to_num", LOWER, upper, X, family=family, error=ValueError)
+
+
+@pytest.mark.parametrize("family", ["normal", "logistic", "extreme"])
+def test_a_hazard_that_falls_after_entry(family):
+    """These families' hazards rise, so they do best where they are flattest: far past the mode."""
+    rng = np.random.default_rng(0)
+    entry = rng.uniform(0.01, 0.02, 100)
+    times = entry + rng.weibull(0.5, 100)
+    refused("slides away from the windows", times, times, entry=entry, family=family)

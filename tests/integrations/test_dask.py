@@ -57,8 +57,9 @@ def assert_same(formula="age + arm", frame=FRAME, **keywords):
     return split
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
+    """Or these few rows would all be fitted in the caller's process."""
     monkeypatch.setattr(fitting, "SAMPLE_ROWS", 60)
 
 
@@ -76,7 +77,7 @@ def client(cluster):
 
 
 @pytest.mark.parametrize(("family", "model"), SMOOTH)
-def test_every_smooth_model(family, model, small_sample):
+def test_every_smooth_model(family, model):
     assert_same(family=family, model=model)
 
 
@@ -93,7 +94,7 @@ def test_every_smooth_model(family, model, small_sample):
         {"ancillary": "scale(dose) + sex"},
     ],
 )
-def test_keywords(keywords, small_sample):
+def test_keywords(keywords):
     assert_same(**keywords)
 
 
@@ -107,22 +108,37 @@ def test_keywords(keywords, small_sample):
         "bs(age, knots=[50], lower_bound=0, upper_bound=100)",
     ],
 )
-def test_formulas(formula, small_sample):
+def test_formulas(formula):
     assert_same(formula)
 
 
-def test_a_dot_and_the_order_of_a_categorical(small_sample):
+def test_a_dot_and_the_order_of_a_categorical():
     frame = FRAME[["lower", "upper", "n"]].assign(arm=pd.Categorical(FRAME["arm"], [*"cbaz"]))
     assert assert_same(".", frame, counts="n").names == ["arm[T.b]", "arm[T.a]"]
 
 
-def test_levels_of_dropped_or_weightless_rows_get_no_column(small_sample):
+def test_levels_of_dropped_or_weightless_rows_get_no_column():
     frame = FRAME.copy()
     frame.loc[400:410, ["age", "arm"]] = np.nan, "dropped"
     frame.loc[20:22, ["n", "arm"]] = 0, "weightless"
     frame.loc[30, "family"] = np.nan
     fit = assert_same("scale(age) + arm", frame, missing="drop", counts="n", cluster="family")
     assert (fit.n_dropped, fit.names) == (12, ["scale(age)", "arm[T.b]", "arm[T.c]"])
+
+
+def test_a_frame_no_larger_than_the_sample_takes_no_passes(monkeypatch):
+    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 10_000)
+    monkeypatch.delattr(fitting, "Partitions")
+    frame = FRAME.copy()
+    frame.loc[400:410, "age"] = np.nan  # and so a whole partition
+    fit = assert_same("scale(age) + arm", frame, missing="drop", cluster="family", entry="entry")
+    assert fit.n_dropped == 11
+    with pytest.raises(ValueError, match="with_rows"):
+        fit.residuals()
+
+
+def test_a_large_offset():
+    assert_same(frame=FRAME.assign(shift=FRAME["shift"] + 2000), offset="shift", model="ph")
 
 
 def test_a_warm_start_and_parts_too_big_to_keep(monkeypatch):
@@ -141,7 +157,7 @@ def test_a_fit_can_be_saved_and_given_its_rows(tmp_path):
     ("column", "value", "message"),
     [("upper", 1e-9, "lower"), ("age", np.nan, "missing"), ("arm", None, "missing")],
 )
-def test_bad_rows_are_named(column, value, message, small_sample):
+def test_bad_rows_are_named(column, value, message):
     frame = FRAME.copy()
     frame.loc[555, ["lower", column]] = 1.0, value
     with pytest.raises(ValueError, match=f"partition 4.*{message}.*row 555"):
@@ -156,6 +172,7 @@ def test_no_maximum_is_explained_as_in_memory(monkeypatch):
             icfast.fit("lower", "upper", "arm", data=data)
         return str(error.value)
 
+    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 10_000)
     assert message(partitioned(frame)) == message(frame)
     monkeypatch.setattr(fitting, "SAMPLE_ROWS", 300)
     assert "suggests why" in (text := message(partitioned(frame)))
@@ -249,7 +266,7 @@ def test_scan_says_how_to_pass_a_dask_frame():
         icfast.scan(null, frame.to_dask_array())
 
 
-def test_rows_that_a_sample_misses(small_sample):
+def test_rows_that_a_sample_misses():
     row = FRAME.index
     frame = FRAME.assign(rare=1e9 * ((row > 1010) & (row < 1030)), n=1 * (row % 50 == 7))
     assert_same("rare", frame)
@@ -278,7 +295,7 @@ def test_a_dask_frame_is_never_read_by_position():
         fit.predict_survival(partitioned(FRAME[["lower"]]), 1)
 
 
-def test_small_clusters_count_although_a_sample_would_miss_them(small_sample):
+def test_small_clusters_count_although_a_sample_would_miss_them():
     rows = np.arange(len(FRAME))
     frame = FRAME.assign(centre=np.where((rows > 1400) & (rows < 1409), rows, 0))
     in_memory, in_parts = (

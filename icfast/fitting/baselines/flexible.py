@@ -101,7 +101,8 @@ class FlexibleBaseline(Baseline):
         zero = point.at_zero(params) if ascent.converged else held
         cov = point.covariance(zero) if ascent.converged else None
         if cov is None:
-            raise Stalled(params, hint=explain_stall(point, p, self.knots, self._edges()))
+            hint = explain_stall(point, p, self.knots, self._edges())
+            raise Stalled(params, kernel, hint=hint)
         if (zero | ~is_weight)[p:].reshape(solver.n_strata, -1).all(axis=1).any():
             raise Stalled(params, falling=True)
 

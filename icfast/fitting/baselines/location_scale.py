@@ -200,5 +200,5 @@ def _rising_peak(
     ends = (solver.ascend(bounded, [steepness * start]) for steepness in (0, 1, 4, 16))
     best = max(ends, key=lambda end: end.value)
     if (falling := bool((best.params[is_slope] <= 0).any())) or not best.converged:
-        raise Stalled(best.params, falling=falling)
+        raise Stalled(best.params, kernel, falling=falling)
     return best.params

@@ -74,7 +74,7 @@ class _ShapeBaseline(Baseline):
             return self._climb(solver, [*starts, np.zeros(end + solver.n_ancillary)])
         except Stalled as stalled:
             hint = self._explain(stalled.theta[p:end].reshape(n_strata, -1))
-            raise Stalled(stalled.theta, falling=falling, hint=hint) from None
+            raise Stalled(stalled.theta, self.kernel(), falling=falling, hint=hint) from None
 
     def _climb(self, solver: Solver, starts: list[Floats]) -> Estimate:
         return solver.climb(self.kernel(), starts)

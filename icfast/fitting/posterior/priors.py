@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._typing import Floats, Mask
+from icfast.fitting.model import mean_offset
 from icfast.fitting.parametric import ParametricModel
 from icfast.inputs.cohort import Cohort
 
@@ -36,9 +37,7 @@ class DefaultPrior:
             baseline=model.baseline.measured_in(*_typical_time(cohort)),
         )
         self._shift = np.zeros(len(model.param_names))
-        if cohort.offset is not None:
-            mean_offset = _moments(cohort.offset, weights)[0]
-            model.split(self._shift)[1][:, 0] = mean_offset / model.baseline.coef_units[0]
+        model.split(self._shift)[1][:, 0] = mean_offset(cohort) / model.baseline.coef_units[0]
         self.scale = np.full(len(self._shift), EFFECT_SCALE)
         _, intercepts, ancillary = model.split(self.scale)
         shapes = np.isin(model.baseline.param_names, LOG_SHAPES)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import numpy as np
@@ -15,6 +15,7 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.row_model import RowModel
 from icfast._progress import progress
 from icfast._typing import Floats, UserData
+from icfast.fitting.api import build_model
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.baselines.flexible import FlexibleBaseline
 from icfast.fitting.baselines.knots import Range, Tally, informative_range, tally_times
@@ -23,7 +24,7 @@ from icfast.fitting.families import FAMILIES
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters
-from icfast.fitting.solver import Evaluator, Stalled
+from icfast.fitting.solver import Estimate, Evaluator, Stalled
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.integrations.dask.partitions import Part, Partitions, in_partition
 from icfast.integrations.dask.request import Request
@@ -31,20 +32,6 @@ from icfast.integrations.dask.survey import Survey, learn, survey_partition
 
 SAMPLE_ROWS = 200_000  # brought to the caller's process, for a warm start and for diagnosis
 SAMPLE_CELLS = 10_000_000
-
-
-class Census(NamedTuple):
-    n_obs: float
-    n_dropped: int
-    kinds: Floats
-
-    @classmethod
-    def of(cls, part: Part) -> Census:
-        cohort = part.cohort
-        return cls(cohort.n_obs, cohort.n_dropped, np.array([*cohort.kind_counts().values()]))
-
-    def merge(self, other: Census) -> Census:
-        return Census(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
 
 
 def fit_partitions(
@@ -73,28 +60,25 @@ def fit_partitions(
     survey = partial(_survey, request, n_sampled)
     surveys = list(dask.compute(*(dask.delayed(survey)(*each) for each in enumerate(frames))))
     sample, encoding = learn(request, surveys, n_threads)
-    refuse_few_clusters(sample)
+    n_dropped = sum(survey.n_dropped for survey in surveys)
+    n_rows = sum(survey.n_rows for survey in surveys) - n_dropped
+    if len(sample) == n_rows:  # every row has come to this process already
+        whole = build_model(family, kind, sample, encoding, options).fit(sample, n_threads)
+        return replace(whole, n_dropped=n_dropped, rows=None, known_kinds=whole.kind_counts)
 
-    n_rows = sum(survey.n_rows for survey in surveys)
+    refuse_few_clusters(sample)
     read = partial(Part.read, request, encoding, n_threads or 1)
     width = len(encoding.names) + len(encoding.ancillary_names) + len(request.arguments)
     parts = Partitions(
         [dask.delayed(read)(*each) for each in enumerate(frames)], 8 * n_rows * width
     )
-    census = parts.merged(Census.of, Census.merge)
     if issubclass(source, FlexibleBaseline):
         tally, extent = _tally(parts, len(encoding.strata_labels or [None]))
         baseline: Baseline = source.for_tally(family, kind, tally, extent, **options)
     else:
         baseline = source.for_cohort(family, kind, sample, **options)
     model = ParametricModel.for_cohort(baseline, sample, encoding)
-
-    try:
-        with progress(None, "Passes over the rows") as advance:
-            evaluator = partial(_evaluator, model, parts, sample, n_threads, advance)
-            estimate = model.estimate(evaluator, n_rows)
-    except Stalled as stalled:
-        raise _explain(stalled, model, sample, n_rows - census.n_dropped) from None
+    estimate = _estimate(model, parts, sample, n_rows, n_threads)
     robust_cov = None
     if needs_sandwich(sample):
         if sample.cluster is None:
@@ -102,8 +86,8 @@ def fit_partitions(
         else:
             meat = parts.cluster_variance(model, estimate.theta)
         robust_cov = estimate.cov @ meat @ estimate.cov
-    kinds = dict(zip(KINDS, census.kinds.tolist(), strict=True))
-    return Fit(model, estimate, robust_cov, census.n_obs, census.n_dropped, None, n_threads, kinds)
+    kinds = dict(zip(KINDS, parts.total(Part.kind_counts).tolist(), strict=True))
+    return Fit(model, estimate, robust_cov, sum(kinds.values()), n_dropped, None, n_threads, kinds)
 
 
 def _survey(request: Request, n_sampled: int, number: int, frame: pd.DataFrame) -> Survey:
@@ -111,25 +95,32 @@ def _survey(request: Request, n_sampled: int, number: int, frame: pd.DataFrame) 
         return survey_partition(request, n_sampled, frame)
 
 
-def _evaluator(
-    model: ParametricModel,
-    parts: Partitions,
-    sample: Cohort,
-    n_threads: int | None,
-    advance: Callable[[], None],
-    kernel: RowModel,
-    ancillary: bool,
-) -> Evaluator:
-    on_sample = model.likelihoods(sample, n_threads)(kernel, ancillary)
+def _estimate(
+    model: ParametricModel, parts: Partitions, sample: Cohort, n_rows: int, n_threads: int | None
+) -> Estimate:
+    def likelihood(offset_centre: float, kernel: RowModel, ancillary: bool) -> Evaluator:
+        on_sample = model.likelihoods(sample, n_threads, offset_centre)(kernel, ancillary)
+        sums = partial(
+            Part.sums, model=model, offset_centre=offset_centre, kernel=kernel, ancillary=ancillary
+        )
 
-    def evaluate(theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
-        if every > 1:  # a warm start, which need not trouble the workers
-            return on_sample(theta, order)
-        advance()
-        arguments = {"kernel": kernel, "ancillary": ancillary, "theta": theta, "order": order}
-        return Quadratic.unpack(parts.total(Part.sums, model=model, **arguments))
+        def evaluate(theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+            if every > 1:  # a warm start, which need not trouble the workers
+                return on_sample(theta, order)
+            advance()
+            return Quadratic.unpack(parts.total(sums, theta=theta, order=order))
 
-    return evaluate
+        return evaluate
+
+    try:
+        with progress(None, "Passes over the rows") as advance:
+            return model.estimate(lambda centre: partial(likelihood, centre), sample, n_rows)
+    except Stalled as stalled:
+        error = explain(stalled, model, sample)
+        raise type(error)(
+            f"The fit to all {n_rows:,} rows reached no maximum. A sample of {len(sample):,} of "
+            f"them suggests why. {error}"
+        ) from None
 
 
 def _tally(parts: Partitions, n_strata: int) -> tuple[Tally, Range]:
@@ -142,13 +133,3 @@ def _tally(parts: Partitions, n_strata: int) -> tuple[Tally, Range]:
         lambda a, b: Tally(a.weight + b.weight, np.maximum(a.time, b.time)),
     )
     return tally, extent
-
-
-def _explain(stalled: Stalled, model: ParametricModel, sample: Cohort, n_rows: int) -> Exception:
-    error = explain(stalled, model, sample, model.baseline.can_close_in)
-    if len(sample) == n_rows:
-        return error
-    return type(error)(
-        f"The fit to all {n_rows:,} rows reached no maximum. A sample of {len(sample):,} of them "
-        f"suggests why. {error}"
-    )

@@ -75,10 +75,20 @@ class Part:
         return sum(getattr(values, "nbytes", 0) for values in (*held, *self.clusters.values()))
 
     def sums(
-        self, model: ParametricModel, kernel: RowModel, ancillary: bool, theta: Floats, order: int
+        self,
+        model: ParametricModel,
+        offset_centre: float,
+        kernel: RowModel,
+        ancillary: bool,
+        theta: Floats,
+        order: int,
     ) -> Floats:
-        likelihood = model.likelihoods(self.cohort, self.n_threads)(kernel, ancillary)
+        likelihoods = model.likelihoods(self.cohort, self.n_threads, offset_centre)
+        likelihood = likelihoods(kernel, ancillary)
         return likelihood.sums(theta, likelihood.weights, order)
+
+    def kind_counts(self) -> Floats:
+        return np.array([*self.cohort.kind_counts().values()], float)
 
     def score_variance(self, model: ParametricModel, theta: Floats) -> Floats:
         return score_variance(model.likelihood(self.cohort, self.n_threads), theta)

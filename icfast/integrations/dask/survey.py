@@ -34,6 +34,7 @@ Moments = tuple[int, float, float]  # a count, a mean, and the sum of squares ab
 class Survey(NamedTuple):
     sample: pd.DataFrame
     n_rows: int
+    n_dropped: int
     moments: dict[str, Moments]  # by factor
 
 
@@ -42,14 +43,12 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
     if request.missing == "drop" and n_rows:
         is_complete = _Columns(request, frame).complete()
         if not is_complete.any():  # one row, so that the input layer can say that none is left
-            return Survey(frame[:1].copy(), n_rows, {})
+            return Survey(frame[:1].copy(), n_rows, n_rows, {})
         frame = frame if is_complete.all() else frame[is_complete]
     if not n_rows:
-        return Survey(frame, 0, {})
-    own, sample = (
-        _Columns(request, frame),
-        Sample(len(frame), frame.index, None, 1, None, MISSING_REMEDY),
-    )
+        return Survey(frame, 0, 0, {})
+    own = _Columns(request, frame)
+    sample = Sample(len(frame), frame.index, n_threads=1, missing_remedy=MISSING_REMEDY)
     spaced = np.linspace(0, len(frame) - 1, min(len(frame), n_sampled)).round().astype(np.intp)
     weighed = np.ones(len(frame), bool)
     for name in own.vectors.keys() & set(WEIGHTS):
@@ -66,7 +65,8 @@ def survey_partition(request: Request, n_sampled: int, frame: pd.DataFrame) -> S
         elif not isinstance(value, dict) and (value[spaced] == value[0]).all():
             chosen.append(np.argmax(value != value[0], keepdims=True))  # it may vary rarely
     rows = np.unique(np.concatenate([spaced, *chosen, weighed.argmax(0, keepdims=True)]))
-    return Survey(frame.iloc[rows], n_rows, own.moments(request.standardised()))
+    moments = own.moments(request.standardised())
+    return Survey(frame.iloc[rows], n_rows, n_rows - len(frame), moments)
 
 
 class _Columns:
@@ -129,7 +129,7 @@ def learn(
     # An empty partition's dtypes may be guesses. Categories are merged as in `compute`.
     frame = concat([survey.sample for survey in surveys if survey.n_rows] or [surveys[0].sample])
     # A count skips the check for an ID, which rows chosen for their levels would fail.
-    is_partial = len(frame) < sum(survey.n_rows for survey in surveys)
+    is_partial = len(frame) < sum(survey.n_rows - survey.n_dropped for survey in surveys)
     counts = request.arguments.get("counts", 1 if is_partial else None)
     try:
         cohort, encoding = request.read(frame, counts=counts, n_threads=n_threads)
