@@ -5,11 +5,10 @@ These checks run only after the driver has failed, so a sound fit never pays for
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from icfast._typing import Floats, Indices, Mask
+from icfast.fitting.ending import describe_ending
 from icfast.fitting.model import Model, mean_offset
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.parametric import ParametricModel
@@ -19,8 +18,6 @@ from icfast.inputs.cohort import Cohort
 
 COLLINEAR = 1e-11  # share of a column's variance that the earlier columns leave unexplained
 VAST = 1e150  # a time whose square is near overflow
-RUNAWAY = 20.0  # a standardised coefficient at which some rows are certain, to rounding
-FAR_TAIL = -7.0  # the log-probability of a window that a climb is leaving behind
 NO_MAXIMUM = "The likelihood has no finite maximum: "
 
 
@@ -46,40 +43,7 @@ def explain(stalled: Stalled, model: ParametricModel, cohort: Cohort) -> Excepti
             "trend with the time of inspection, so the best curve is flat and the spread "
             "infinite. Use family='exponential', whose shape is fixed, or a binary regression."
         )
-    if stalled.hint:
-        return ConvergenceError(stalled.hint)
-    if len(rows := _windows_left_behind(stalled, model, cohort, centre)):
-        return ConvergenceError(
-            "The fit did not reach a maximum: the distribution slides away from the windows "
-            f"between entry and cutoff ({cohort.name_rows(rows)}), as its far tail matches the "
-            "events in them best. They show too little of a rise in the hazard to place this "
-            "family. Use one whose hazard can be level, such as 'exponential', or fewer covariates."
-        )
-    size = abs(stalled.theta[: model.n_coef])
-    if size.max(initial=0.0) > RUNAWAY:
-        return ConvergenceError(
-            f"The fit did not reach a maximum: {model.encoding.names[size.argmax()]!r} all but "
-            "separates early events from late ones, so its coefficient is too large to determine. "
-            "Remove that column, or merge its rare group with another."
-        )
-    return ConvergenceError(
-        "The fit did not reach a maximum: the likelihood is flat, or still rising, as a parameter "
-        "grows without limit. With strata, ancillary covariates or truncation, the data may not "
-        "determine each baseline. Use a simpler family or fewer terms."
-    )
-
-
-def _windows_left_behind(
-    stalled: Stalled, model: ParametricModel, cohort: Cohort, offset_centre: float
-) -> Indices:
-    """The rows whose truncation windows were all but impossible where the climb ended."""
-    (entry, cutoff), kernel = cohort.window(), stalled.kernel
-    if entry is None or cutoff is None or kernel is None:
-        return np.empty(0, np.intp)
-    windows = replace(cohort, lower=entry, upper=cutoff, entry=None, cutoff=None)
-    with_ancillary = len(stalled.theta) > model.n_coef + model.n_strata * kernel.n_params
-    likelihood = model.likelihoods(windows, None, offset_centre)(kernel, with_ancillary)
-    return np.flatnonzero(likelihood.terms(stalled.theta)[0] < FAR_TAIL)
+    return ConvergenceError(stalled.hint or describe_ending(stalled, model, cohort, centre))
 
 
 def blame_covariates(model: Model, cohort: Cohort, can_close_in: bool) -> Exception | None:

@@ -140,3 +140,10 @@ def test_a_hazard_that_falls_after_entry(family):
     entry = rng.uniform(0.01, 0.02, 100)
     times = entry + rng.weibull(0.5, 100)
     refused("slides away from the windows", times, times, entry=entry, family=family)
+
+
+def test_a_coefficient_on_a_level_stretch_is_named():
+    """The second group's interval is over fifty standard deviations wide."""
+    lower, upper = [1.0, 1.01, 1.03, 0.7, 0.7], [1.0, 1.01, 1.03, 1.4, 1.4]
+    X = {"late": [0, 0, 0, 1, 1]}
+    refused("do not determine the coefficient of 'late'", lower, upper, X, family="normal")

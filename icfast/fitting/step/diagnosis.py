@@ -16,8 +16,9 @@ LARGE = 8.0  # a standardised coefficient beyond this is on its way to infinity
 
 def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) -> Exception:
     """A stratum without events is no fault here, as its baseline simply never rises."""
-    if len(support.starts) == 1:
-        cause = diagnosis.degenerate_times(cohort, support.rows, can_close_in=False) or (
+    cause = diagnosis.degenerate_times(cohort, support.rows, can_close_in=False)
+    if cause or len(support.starts) == 1:
+        cause = cause or (
             "all intervals that overlap in follow-up share a point, so the data do not say which "
             "events came first, and every coefficient is as likely. Use family='exponential'."
         )
