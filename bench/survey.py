@@ -1,6 +1,6 @@
 """Times every public function, family, option and interface at 200 rows and at a million.
 
-    python -m bench.survey [fits] [interfaces] [functions] [--rows N] [--families a,b]
+    python -m bench.survey [fits] [interfaces] [functions] [--rows N] [--families a,b] [-k TEXT]
 
 There are no peers here. The tables show, in milliseconds, what falls off the fast path.
 """
@@ -8,10 +8,12 @@ There are no peers here. The tables show, in milliseconds, what falls off the fa
 import argparse
 import contextlib
 import io
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +68,7 @@ def cohorts(n: int) -> Iterator[tuple[str, dict]]:
     )
 
 
-def fit_table(n: int, families: list[str]) -> pd.DataFrame:
+def fit_table(n: int, families: list[str], pattern: str) -> pd.DataFrame:
     def fit(data: dict, family: str, model: str) -> np.ndarray:
         return icfast.fit(**data, family=family, model=model).se
 
@@ -75,6 +77,7 @@ def fit_table(n: int, families: list[str]) -> pd.DataFrame:
         {
             name: {" ".join(pair): milliseconds(partial(fit, data, *pair)) for pair in models}
             for name, data in cohorts(n)
+            if re.search(pattern, name)
         }
     )
 
@@ -118,7 +121,7 @@ def interfaces(n: int, folder: Path) -> Calls:
 
 
 def functions(n: int, family: str, folder: Path) -> Calls:
-    data = cohort(n, P, grid=True)
+    data = cohort(n, P, "weibull" if FAMILIES[family].positive is not False else family, grid=True)
     lower, upper, X = data["lower"], data["upper"], data["X"]
     schedule = icfast.Schedule(np.unique(upper[upper < np.inf]))
     fit, null = icfast.fit(**data, family=family), icfast.fit(lower, upper, family=family)
@@ -164,8 +167,8 @@ def model_free(n: int) -> Calls:
     yield "from_visits", lambda: icfast.from_visits(*columns)
 
 
-def timed(calls: Calls) -> dict[str, str]:
-    return {name: milliseconds(call) for name, call in calls}
+def timed(calls: Calls, pattern: str) -> dict[str, str]:
+    return {name: milliseconds(call) for name, call in calls if re.search(pattern, name)}
 
 
 def show(title: str, table: pd.DataFrame) -> None:
@@ -178,18 +181,21 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["fits", "interfaces", "functions"])
     parser.add_argument("--rows", type=int, nargs="+", default=[SMALL, 1_000_000])
     parser.add_argument("--families", type=lambda text: text.split(","), default=list(FAMILIES))
+    parser.add_argument("-k", default="", metavar="TEXT", help="time only the names that match")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for n in args.rows:
             if "fits" in args.parts:
-                show(f"fit, {n:,} x {P}", fit_table(n, args.families))
+                show(f"fit, {n:,} x {P}", fit_table(n, args.families, args.k))
             if "functions" in args.parts:
-                table = {family: timed(functions(n, family, folder)) for family in args.families}
+                table = {
+                    family: timed(functions(n, family, folder), args.k) for family in args.families
+                }
                 show(f"{n:,} rows", pd.DataFrame(table))
         if "interfaces" in args.parts:
             table = {
-                f"{n:,} rows": timed(interfaces(n, folder)) | timed(model_free(n))
+                f"{n:,} rows": timed(chain(interfaces(n, folder), model_free(n)), args.k)
                 for n in args.rows
             }
             show("call", pd.DataFrame(table))

@@ -7,6 +7,8 @@ import re
 from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Collection
+from functools import reduce
+from operator import ior
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from icfast._kernels.threads import thread_count
+from icfast._kernels.threads import map_blocks, thread_count
 from icfast.cli.cells import Notation, Role
 from icfast.inputs.messages import name_items, name_rows
 from icfast.inputs.tables import Table
 
+BLOCK_CELLS = 200_000  # converted by one thread at a time
 HEADER_ROWS = 50  # how far down the header is looked for
 # Every cell as it stands. Null marks only a cell that a short row lacks, never an empty one.
 # DuckDB cannot pad rows in parallel if a cell may hold a line break.
@@ -37,23 +40,31 @@ def open_table(path: Path, expected: Collection[str], options: Namespace) -> Sou
     """The table whose header is the first row with most of the `expected` names."""
     if not path.is_file():
         raise ValueError(f"{path} is not a file. Give the path of a CSV, TSV or Parquet file.")
-    return _Parquet(path) if is_parquet(path) else _Text(path, expected, options)
+    return _Parquet(path, options) if is_parquet(path) else _Text(path, expected, options)
 
 
 class Source(ABC):
     path: Path
     names: list[str]
+    n_threads: int | None
 
     def read(self, roles: dict[str, Role]) -> pd.DataFrame:
         """These columns, with rows numbered from 1."""
         positions = {name: self._position(name) for name in roles}
         cells = self._cells(sorted(set(positions.values())))
-        columns = {
-            name: self._convert(cells[str(positions[name])], f"{self.path} column {name!r}", role)
-            for name, role in roles.items()
-        }
         if not len(cells):
             raise ValueError(f"{self.path} has no rows below its header.")
+
+        def convert(start: int, stop: int) -> dict[str, Any]:
+            return {
+                name: self._convert(
+                    cells[str(positions[name])], f"{self.path} column {name!r}", role
+                )
+                for name, role in wanted[start:stop]
+            }
+
+        wanted, block = list(roles.items()), 1 + BLOCK_CELLS // len(cells)
+        columns = reduce(ior, map_blocks(convert, len(wanted), block, self.n_threads))
         return pd.DataFrame(columns, index=pd.RangeIndex(1, len(cells) + 1), copy=False)
 
     def spelling(self, name: str) -> str:
@@ -79,10 +90,10 @@ class Source(ABC):
 
 
 class _Parquet(Source):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, options: Namespace) -> None:
         from pyarrow.parquet import ParquetFile
 
-        self.path = path
+        self.path, self.n_threads = path, options.threads
         try:
             self._file = ParquetFile(path)
         except pa.ArrowInvalid as error:
@@ -105,7 +116,7 @@ class _Parquet(Source):
 
 class _Text(Source):
     def __init__(self, path: Path, expected: Collection[str], options: Namespace) -> None:
-        self.path = path
+        self.path, self.n_threads = path, options.threads
         self._notation = Notation(options.decimal, ("NA", "NaN", "nan", *options.na))
         config: Any = {"autoinstall_known_extensions": False}
         self._connection = duckdb.connect(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from icfast._kernels.regression import Regression
 from icfast._kernels.row_model import RowModel
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
-from icfast.fitting.model import split_coded
+from icfast.fitting.model import BLOCK_CELLS, split_coded
 from icfast.inputs.cohort import Cohort
 
 BLOCK_NANOSECONDS = 150_000  # enough work to pay for handing a block to a thread
@@ -135,17 +136,28 @@ class WorkingLikelihood:
             dense[p : self.size - self.n_ancillary] = False
             for k, values in enumerate(by_input):
                 np.add.at(cells, (p + k + self.strata * self.n_inputs) * n_groups + groups, values)
-        for j in np.flatnonzero(dense).tolist():
-            totals[j] = np.bincount(groups, self.by_parameter(by_input, j))
+
+        def fill(start: int, stop: int) -> None:
+            for j in filter(dense.item, range(start, stop)):
+                totals[j] = np.bincount(groups, self.by_parameter(by_input, j))
+
+        self._map_parameters(fill)
         return totals[:-1]
 
     def scores(self, theta: Floats) -> Floats:
         """(rows, parameters): each row's unweighted gradient."""
         by_input = self.terms(theta, 1)[1:]
         scores = np.empty((len(self.cohort), self.size), order="F")
-        for j in range(self.size):
-            scores[:, j] = self.by_parameter(by_input, j)
+
+        def fill(start: int, stop: int) -> None:
+            for j in range(start, stop):
+                scores[:, j] = self.by_parameter(by_input, j)
+
+        self._map_parameters(fill)
         return scores
+
+    def _map_parameters(self, work: Callable[[int, int], None]) -> None:
+        map_blocks(work, self.size, 1 + BLOCK_CELLS // max(len(self.cohort), 1), self.n_threads)
 
     def _even_block(self, every: int) -> int:
         """About `_block` rows of work, such that no short last block leaves a thread idle."""

@@ -18,6 +18,9 @@ LOOSE = 0.05  # a standard error, over 1 + |parameter|, above which other maxima
 MAX_WORK = 200_000  # rows times parameters; in larger fits only a rare group's term is loose
 DISTANCES = (-3, 3, -9, 9, -27, 27)  # in standard errors
 N_AXES = 3  # the loosest ones
+# Falls at 3 standard errors within this factor of a quadratic's mark a lone peak. In 10,000
+# simulated cohorts, 359 had higher ground elsewhere, and each of those was off by over 1.7.
+QUADRATIC = 1.4
 HOPELESS = 60.0  # a fall in log-likelihood from which no climb is tried
 GAIN = 1e-6  # less is the same maximum
 
@@ -45,6 +48,13 @@ def highest(
             break
         variances, axes = np.linalg.eigh(weight * cov)
         steps = (axes * np.sqrt(abs(variances))).T[-N_AXES:]
+        falls = (
+            (best.value - evaluate(best.params + side * step, 0).value) / (weight * 3**2 / 2)
+            for step in steps
+            for side in (-3, 3)
+        )
+        if all(1 / QUADRATIC < fall < QUADRATIC for fall in falls):
+            break
         starts = (best.params + distance * step for step in steps for distance in DISTANCES)
         floor = best.value - weight * HOPELESS
         higher = best_of(best, [start for start in starts if evaluate(start, 0).value > floor])
