@@ -22,6 +22,7 @@ import pandas as pd
 import icfast
 from bench.cohorts import cohort
 from icfast.fitting.families import FAMILIES
+from icfast.integrations.boosting import BoostingLoss
 
 P = 10
 SMALL = 200
@@ -165,6 +166,47 @@ def model_free(n: int) -> Calls:
     records["positive"] = visit >= np.repeat(upper[: n // 5], 5)
     columns = records.sample(frac=1, random_state=0), "id", "time", "positive"
     yield "from_visits", lambda: icfast.from_visits(*columns)
+    records["age"] = np.repeat(data["X"][: n // 5, 0], 5)
+    seen = records.sample(frac=0.9, random_state=0), "id", "time", "positive"
+    yield "visit_test", lambda: icfast.visit_test(*seen, planned=visit[:5], covariates="age")
+    plan = icfast.Schedule(visit[:5])
+    own, d = plan.realistic(n, jitter=0.3, missed=0.1), icfast.Weibull(1.5, np.exp(data["X"][:, 0]))
+    yield "Schedule.realistic", lambda: plan.realistic(n, jitter=0.3, missed=0.1)
+    yield "Schedule.cell_probs", lambda: own.cell_probs(d)
+    yield "simulate by partition", lambda: icfast.simulate(d, own, method="partition")
+
+
+def adapters(n: int) -> Calls:
+    data = cohort(n, P)
+    lower, upper, X = data["lower"], data["upper"], data["X"]
+    likelihood, score = icfast.Likelihood(**data), X[:, 0] / 4
+    yield "Likelihood", lambda: icfast.Likelihood(**data)
+    yield "Likelihood.value_and_gradient", lambda: likelihood.value_and_gradient(likelihood.start)
+    yield "Likelihood.scores", lambda: likelihood.scores(likelihood.start)
+    loss = BoostingLoss.from_fit(icfast.fit(lower, upper))
+    yield "boosting derivatives", lambda: loss.derivatives(score, lower, upper)
+
+    def regressor(y: np.ndarray) -> np.ndarray:
+        from icfast.integrations.sklearn import IntervalRegressor
+
+        return IntervalRegressor().fit(X, y).predict(X)
+
+    yield "scikit-learn fit and predict", partial(regressor, np.c_[lower, upper])
+
+
+def plots(n: int) -> Calls:
+    data = cohort(n, P)
+    fit, curve = icfast.fit(**data), icfast.npmle(data["lower"], data["upper"])
+
+    def rendered(plot: Callable, **options: object) -> None:
+        from matplotlib.figure import Figure
+
+        plot(ax=(figure := Figure()).subplots(), **options)
+        figure.savefig(io.BytesIO())
+
+    yield "curve.plot, to PNG", partial(rendered, curve.plot)
+    yield "fit.plot, to PNG", partial(rendered, fit.plot, by=data["X"][:, 0] > 0)
+    yield "fit.plot_residuals, to PNG", partial(rendered, fit.plot_residuals)
 
 
 def timed(calls: Calls, pattern: str) -> dict[str, str]:
@@ -195,7 +237,9 @@ def main() -> None:
                 show(f"{n:,} rows", pd.DataFrame(table))
         if "interfaces" in args.parts:
             table = {
-                f"{n:,} rows": timed(chain(interfaces(n, folder), model_free(n)), args.k)
+                f"{n:,} rows": timed(
+                    chain(interfaces(n, folder), model_free(n), adapters(n), plots(n)), args.k
+                )
                 for n in args.rows
             }
             show("call", pd.DataFrame(table))

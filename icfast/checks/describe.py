@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from icfast._typing import Floats, UserData
-from icfast.checks.fitted_rows import read_groups
 from icfast.inputs.cohort import KINDS
+from icfast.inputs.fitted_rows import read_groups
 from icfast.inputs.reading import read_cohort
 
 MAX_GROUPS = 100_000

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from icfast._typing import Floats, Indices, UserData
-from icfast.checks.fitted_rows import fitted_positions
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.fitted_rows import fitted_positions
 from icfast.inputs.numbers import as_floats
 from icfast.simulation.cohorts import count_below
 from icfast.simulation.schedule import Schedule

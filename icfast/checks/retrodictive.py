@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import icfast
 from icfast._progress import progress
 from icfast._typing import Floats, UserData
-from icfast.checks.fitted_rows import read_groups
 from icfast.checks.gaps import MAX_CELLS, Cell, place_in_gaps
 from icfast.checks.replication import Draw, GapByGap, WholeCohorts
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import needs_sandwich
-from icfast.fitting.summary import normal_limit
+from icfast.fitting.summary import tail_shares
+from icfast.inputs.fitted_rows import read_groups
 from icfast.simulation.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -74,14 +75,11 @@ class RetrodictiveCheck:
         """
         import pandas as pd
 
-        normal_limit(level)
         observed, replicated, n = self.observed, self.replicated, self.at_risk
         if cumulative:
             observed, replicated = observed.cumsum(axis=-1), replicated.cumsum(axis=-1)
             n = np.broadcast_to(self.subjects[:, None], n.shape)
-        low, high = np.quantile(
-            replicated, [(1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf"
-        )
+        low, high = np.quantile(replicated, tail_shares(level), axis=0, method="inverted_cdf")
         labels, start, end = zip(*self.cells, strict=True)
         index = pd.Index(labels, name="cell")
         if self.groups is not None:
@@ -96,8 +94,6 @@ class RetrodictiveCheck:
 
     def plot(self, ax: Axes | None = None, *, cumulative: bool = False) -> Axes:
         """Draw the replicates' 50%, 80% and 95% ribbons, with the observed shares on top."""
-        import icfast
-
         return icfast.plot_check(self, ax, cumulative=cumulative)
 
     def __repr__(self) -> str:

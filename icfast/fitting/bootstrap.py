@@ -14,7 +14,7 @@ from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.solver import Stalled
-from icfast.fitting.summary import normal_limit
+from icfast.fitting.summary import tail_shares
 from icfast.inputs.cohort import Cohort
 
 if TYPE_CHECKING:
@@ -69,8 +69,7 @@ class Bootstrap:
         """
         import pandas as pd
 
-        normal_limit(level)
-        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        low, high = np.quantile(self.draws, tail_shares(level), axis=0)
         columns = {"coef": self.params, "se": self.se, "ci_lower": low, "ci_upper": high}
         return pd.DataFrame(columns, index=pd.Index(self.param_names, dtype=object))
 

@@ -21,13 +21,18 @@ MODEL_NAMES = {
 }
 
 
+def tail_shares(level: float) -> tuple[float, float]:
+    """The quantiles at which an equal-tailed interval of this level ends."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
 def normal_limit(level: float) -> float:
     """How many standard errors a two-sided interval of this level reaches."""
     from statistics import NormalDist
 
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    return -NormalDist().inv_cdf((1 - level) / 2)
+    return -NormalDist().inv_cdf(tail_shares(level)[0])
 
 
 def as_ratio(coef: Floats, ratio_name: str) -> Floats:

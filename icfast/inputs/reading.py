@@ -16,6 +16,7 @@ from icfast.inputs.design import Design, learn_design
 from icfast.inputs.encoding import Encoding
 from icfast.inputs.numbers import as_array
 from icfast.inputs.rows import (
+    MAX_COLUMNS,
     Sample,
     as_vector,
     check_length,
@@ -50,7 +51,7 @@ def read_cohort(
     id: UserData = None,
     missing: str = "raise",
     n_threads: int | None = None,
-    max_columns: int | None = 5000,
+    max_columns: int | None = MAX_COLUMNS,
     encoding: Encoding | None = None,
 ) -> tuple[Cohort, Encoding]:
     """Convert and validate the arguments of a fit; ``docs/inputs.md`` lists their forms.
@@ -76,28 +77,17 @@ def read_cohort(
         raise ValueError(f'missing must be "raise" or "drop"; got {missing!r}.')
     if n_threads is not None:
         thread_count(n_threads)
-    extras = {
-        name: values
-        for name, values in (
-            *(("counts", counts), ("sampling_weights", sampling_weights), ("offset", offset)),
-            *(("entry", entry), ("cutoff", cutoff), ("id", id)),
-            *(("cluster", cluster), ("strata", strata)),
-        )
-        if values is not None
-    }
+    extras = {"counts": counts, "sampling_weights": sampling_weights, "offset": offset}
+    extras |= {"entry": entry, "cutoff": cutoff, "id": id, "cluster": cluster, "strata": strata}
+    extras = {name: values for name, values in extras.items() if values is not None}
     if (
         type(lower) is type(upper) is np.ndarray
         and (X is None or (type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub"))
         and not extras
         and data is ancillary is encoding is None
         and missing == "raise"
-    ):  # plain arrays have nothing to look up, align or drop
-        cohort = _read_times(lower, upper, positive, None, n_threads, False)
-        sample = Sample(len(cohort.lower), None, None, n_threads, max_columns, MISSING_REMEDY)
-        X = np.empty((sample.size, 0)) if X is None else X
-        check_length("X", len(X), "lower", sample.size)
-        design, cohort.covariates = learn_design(Covariates("X", X), sample)
-        return cohort, Encoding(design)
+    ):
+        return _read_plain_arrays(lower, upper, X, positive, n_threads, max_columns)
 
     refuse_censored_data(lower)
     table = read_data(data)
@@ -127,28 +117,22 @@ def read_cohort(
         everything |= columns
     index = common_index(everything)
 
-    cohort = _read_times(
-        given.pop("lower"), given.pop("upper"), positive, index, n_threads, encoding is not None
-    )
-    size = len(cohort)
-    if "id" in given:
-        cohort.ids = _read_ids(given.pop("id"), size)
-    for name, values in given.items():
-        setattr(cohort, name, filled_vector(values, name, size))
+    may_be_empty = encoding is not None
+    cohort = _read_vectors(given, positive, index, n_threads, may_be_empty)
     labels = {name: read_labels(columns) for name, columns in groups.items()}
     lengths = {name: len(column) for group in labels.values() for name, column in group.items()}
     for part, columns in zip(parts, fetched, strict=True):
         part.convert(columns, index)
         lengths |= part.lengths()
     for name, length in lengths.items():
-        check_length(name, length, "lower", size)
+        check_length(name, length, "lower", len(cohort))
 
     if missing == "drop":
-        cohort = _drop_missing(cohort, parts, labels, may_be_empty=encoding is not None)
+        cohort = _drop_missing(cohort, parts, labels, may_be_empty)
     if cohort.kept is not None:
         index = cohort.kept if index is None else index[cohort.kept]
     sample = Sample(len(cohort), index, None, n_threads, max_columns, MISSING_REMEDY)
-    _check_vectors(cohort, sample, may_be_empty=encoding is not None)
+    _check_vectors(cohort, sample, may_be_empty)
     merged = {name: combine(group, sample) for name, group in labels.items()}
 
     if encoding is None:
@@ -177,6 +161,40 @@ def read_cohort(
     if "cluster" in merged:
         cohort.cluster = compact_codes(merged["cluster"])
     return cohort, encoding
+
+
+def _read_plain_arrays(
+    lower: Any,
+    upper: Any,
+    X: Any,
+    positive: bool | None,
+    n_threads: int | None,
+    max_columns: int | None,
+) -> tuple[Cohort, Encoding]:
+    """These have nothing to look up, align or drop, which would be most of a small fit's time."""
+    cohort = _read_times(lower, upper, positive, None, n_threads, False)
+    sample = Sample(len(cohort), None, None, n_threads, max_columns, MISSING_REMEDY)
+    X = np.empty((sample.size, 0)) if X is None else X
+    check_length("X", len(X), "lower", sample.size)
+    design, cohort.covariates = learn_design(Covariates("X", X), sample)
+    return cohort, Encoding(design)
+
+
+def _read_vectors(
+    given: dict[str, UserData],
+    positive: bool | None,
+    index: Any,
+    n_threads: int | None,
+    may_be_empty: bool,
+) -> Cohort:
+    """The cohort of the bounds, IDs and numbers that are `given`, by argument."""
+    cohort = _read_times(given["lower"], given["upper"], positive, index, n_threads, may_be_empty)
+    for name, values in given.items():
+        if name == "id":
+            cohort.ids = _read_ids(values, len(cohort))
+        elif name not in ("lower", "upper"):
+            setattr(cohort, name, filled_vector(values, name, len(cohort)))
+    return cohort
 
 
 def _read_times(

@@ -14,7 +14,7 @@ from icfast.inputs.covariates import find_covariates
 from icfast.inputs.design import learn_design
 from icfast.inputs.messages import name_items, refuse_rows
 from icfast.inputs.numbers import as_array, as_floats, index_of
-from icfast.inputs.rows import Sample, check_length
+from icfast.inputs.rows import MAX_COLUMNS, Sample, check_length
 from icfast.inputs.tables import Table, as_table
 
 _DAYS = {"seconds": 1 / 86400, "minutes": 1 / 1440, "hours": 1 / 24, "days": 1.0, "weeks": 7.0}
@@ -87,7 +87,9 @@ class Records:
         for name, length in part.lengths().items():
             check_length(name, length, "records", len(self.rows))
         remedy = "Fill them in, as by carrying each subject's last value forward."
-        design, X = learn_design(part, Sample(len(self.rows), index, None, None, 5000, remedy))
+        design, X = learn_design(
+            part, Sample(len(self.rows), index, None, None, MAX_COLUMNS, remedy)
+        )
         return design.names, X[self.rows]
 
     def refuse(self, subjects: Mask, problem: str, remedy: str) -> None:

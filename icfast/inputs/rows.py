@@ -11,6 +11,8 @@ import numpy as np
 from icfast._typing import Floats, Mask, UserData
 from icfast.inputs.numbers import as_floats, index_of, is_a
 
+MAX_COLUMNS = 5000  # of a design, once coded
+
 
 @dataclass(slots=True)
 class Sample:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icfast._typing import Floats, UserData
-from icfast.checks.fitted_rows import fitted_positions
 from icfast.distributions.links import special
+from icfast.inputs.fitted_rows import fitted_positions
 from icfast.inputs.messages import name_items, refuse_rows
 from icfast.inputs.numbers import index_of
 from icfast.inputs.rows import as_vector

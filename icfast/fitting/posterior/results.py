@@ -10,7 +10,7 @@ from icfast._extras import require
 from icfast._typing import Floats
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.posterior.diagnostics import CHAINS
-from icfast.fitting.summary import normal_limit
+from icfast.fitting.summary import as_ratio, tail_shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,15 +65,13 @@ class Posterior:
         """
         import pandas as pd
 
-        normal_limit(level)  # refuses a bad level
-        quantiles = np.quantile(self.draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0)
+        quantiles = np.quantile(self.draws, [0.5, *tail_shares(level)], axis=0)
         columns = {"mean": self.draws.mean(axis=0), "sd": self.draws.std(axis=0)}
         columns |= dict(zip(("median", "ci_lower", "ci_upper"), quantiles, strict=True))
         columns["ess"] = self.ess
         name, n_coef = self.fit.spec.ratio_name, self.fit.spec.n_coef
         if n_coef:
-            with np.errstate(over="ignore"):
-                ratios = quantiles.copy() if name == "time_shift" else np.exp(quantiles)
+            ratios = as_ratio(quantiles, name)
             ratios[:, n_coef:] = np.nan
             columns |= dict(zip((name, f"{name}_lower", f"{name}_upper"), ratios, strict=True))
         return pd.DataFrame(columns, index=self.param_names)
@@ -116,11 +114,6 @@ class Posterior:
         cohort, model = self.fit.cohort, self.fit.spec
         assert isinstance(model, ParametricModel)
         counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
-        if (counts % 1).any():
-            raise ValueError(
-                "counts are not whole numbers, so there are no subjects to leave out one at a "
-                "time. Pass log_likelihood=False."
-            )
         if len(self.theta) * counts.sum() > MAX_POINTWISE:
             raise ValueError(
                 f"The log-likelihood of {counts.sum():,.0f} subjects under {len(self.theta):,} "

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from icfast._typing import Floats, Indices, UserData
+from icfast._typing import Floats, UserData
 from icfast.fitting.step.model import StepModel
 from icfast.fitting.step.scores import Projection
-from icfast.inputs.cohort import Cohort
+from icfast.inputs.fitted_rows import read_groups
 from icfast.inputs.reading import read_cohort
-from icfast.inputs.rows import Sample, check_length, common_index
-from icfast.inputs.strata import combine, find_labels, read_labels
-from icfast.inputs.tables import read_data
 
 MAX_GROUPS = 500
 
@@ -88,7 +85,9 @@ def logrank(
     cohort, encoding = read_cohort(
         lower, upper, positive=None, data=data, n_threads=n_threads, **extras
     )
-    labels, codes = _read_groups(group, data, cohort)
+    codes, labels = read_groups(group, data, cohort, encoding, MAX_GROUPS, "group")
+    if len(labels) < 2:
+        raise ValueError("group has one label, so there is nothing to compare. Give two or more.")
     model = StepModel.for_cohort("ph", cohort, encoding)
     model.fit(cohort, n_threads)
 
@@ -108,21 +107,3 @@ def logrank(
     unit, df = point.likelihood.unit, int(real.sum())
     statistic = unit * float(np.sum((scores @ axes[:, real]) ** 2 / sizes[real]))
     return LogRank(statistic, df, float(chdtrc(df, statistic)), labels, scores * unit)
-
-
-def _read_groups(group: UserData, data: UserData, cohort: Cohort) -> tuple[list[Any], Indices]:
-    columns = find_labels(group, "group", read_data(data))
-    if cohort.index is not None:
-        common_index({"lower": cohort.index.to_series(), **columns})
-    parts = read_labels(columns)
-    for name, part in parts.items():
-        check_length(name, len(part), "lower", len(cohort))
-    weighed = None if cohort.counts is None else cohort.counts > 0
-    merged = combine(parts, Sample(len(cohort), cohort.index))
-    labels = merged.levels(merged.used(weighed))
-    if not 2 <= len(labels) <= MAX_GROUPS:
-        raise ValueError(
-            f"group has {len(labels):,} distinct labels, and needs from 2 to {MAX_GROUPS}. To test "
-            "a measurement, use fit with family='semiparametric'."
-        )
-    return labels, merged.recode(labels, "group", cohort.index, weighed)

@@ -158,7 +158,7 @@ def test_logrank_of_several_groups_ignores_their_order():
 @pytest.mark.parametrize(
     ("upper", "group", "words"),
     [
-        ([2, 3, 4], [1, 1, 1], "1 distinct"),
+        ([2, 3, 4], [1, 1, 1], "group has one label"),
         ([2, 3, 4], [1, 2], "group has 2 rows"),
         ([2, 3, 4], ["a", None, "b"], "group"),
         ([None] * 3, [1, 1, 2], "cannot be compared"),

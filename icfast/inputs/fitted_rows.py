@@ -37,14 +37,19 @@ def fitted_positions(cohort: Cohort, name: str, length: int, index: Any = None) 
 
 
 def read_groups(
-    by: UserData, data: UserData, cohort: Cohort, encoding: Encoding, limit: int
+    by: UserData,
+    data: UserData,
+    cohort: Cohort,
+    encoding: Encoding,
+    limit: int,
+    argument: str = "by",
 ) -> tuple[Indices, list[Any]]:
     """Each row's position among the groups' labels, and those labels; one group without `by`."""
     if by is None:
         return np.zeros(len(cohort), np.intp), ["all"]
     column = _modelled(by, cohort, encoding) if isinstance(by, str) and data is None else None
     if column is None:
-        given = find_labels(by, "by", read_data(data))
+        given = find_labels(by, argument, read_data(data))
         columns = {
             name: labels[fitted_positions(cohort, name, len(labels), index_of(given[name]))]
             for name, labels in read_labels(given).items()
@@ -56,11 +61,11 @@ def read_groups(
     used = column.used(weighed)
     if len(used) > limit:
         raise ValueError(
-            f"by has {len(used):,} groups, and the limit is {limit:,}. Merge some, or cut a "
-            "continuous variable into a few, as pandas.qcut does."
+            f"{argument} has {len(used):,} groups, and the limit is {limit:,}. Merge some, or "
+            "cut a continuous variable into a few, as pandas.qcut does."
         )
     labels = column.levels(used)
-    return column.recode(labels, "by", None, weighed), labels
+    return column.recode(labels, argument, None, weighed), labels
 
 
 def _modelled(name: str, cohort: Cohort, encoding: Encoding) -> Categories | None:
