@@ -110,6 +110,11 @@ class WorkingLikelihood:
         map_blocks(work, len(self.cohort), self._block, self.n_threads)
         return terms
 
+    @property
+    def mixed_terms(self) -> list[int]:
+        """Where `terms` has the second derivatives by the linear predictor and each input."""
+        return [1 + self.n_inputs + k * (k + 1) // 2 for k in range(self.n_inputs)]
+
     def by_parameter(self, by_input: Floats, j: int) -> Floats:
         """Turn each row's derivatives by its inputs, (inputs, rows), into that by theta[j]."""
         p, intercepts_end = self.n_coef, self.size - self.n_ancillary

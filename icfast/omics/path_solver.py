@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from icfast.fitting.separation import find_separation
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
 from icfast.inputs.encoding import Encoding
-from icfast.omics.path_track import Problem, Solution, Track, tolerance
+from icfast.omics.path_likelihood import Problem, TallLikelihood, WideLikelihood, unscaled
+from icfast.omics.path_track import Solution, Track, tolerance
 
 BLOCK_CELLS = 1 << 20  # of the features, for one thread at a time
 THREADED_CELLS = 50_000  # in a working set; below this, threads only contend for the interpreter
+TALL_COLUMNS, TALL_RATIO = 200, 20  # the most columns, and least rows a column, of a tall matrix
 
 
 @dataclass(slots=True)
@@ -79,34 +81,32 @@ class PathSolver:
         """The columns of the tracks' features that may be used."""
         return self.penalised if self.rotation is None else np.arange(self.rotation[0].shape[1])
 
+    @property
+    def is_tall(self) -> bool:
+        """Whether the information about all the columns costs less than sweeps over the rows."""
+        return self.model.n_coef <= min(TALL_COLUMNS, len(self.cohort) / TALL_RATIO)
+
     def tracks(self, weights: Sequence[Floats], start: Solution | None = None) -> list[Track]:
         """One for each set of row weights; by default at the fit without features."""
-        q, baseline = len(self.unpenalised), self.model.baseline
-        X, scaling = self.cohort.X, self.model.scaling
-        if self.rotation is not None:
-            X = self.rotation[0]
-            scaling = np.repeat([[0.0], [1.0]], X.shape[1], axis=1)
-        form = baseline.plain_form(self.null_theta[q:])
+        q, model = len(self.unpenalised), self.model
+        form = model.baseline.plain_form(self.null_theta[q:])
         problem = Problem(
-            _with_columns(self.cohort, self.unpenalised),
-            np.ascontiguousarray(self.model.scaling[:, self.unpenalised]),
-            baseline.coef_units[0],
-            form,
-            Features(X, scaling),
-            self.l1_ratio,
+            *(self.cohort, model.scaling, self.unpenalised, model.baseline.coef_units[0]),
+            *(form, self._features(), self.n_threads),
         )
-        shared = np.append(self.null_theta[:q] * form.coef_factor, form.intercepts)
-        start = start or Solution(np.inf, np.zeros(X.shape[1]), shared)
-        return [Track(problem, each, start) for each in weights]
+        if start is None:
+            shared = np.append(self.null_theta[:q] * form.coef_factor, form.intercepts)
+            size = model.n_coef if self.rotation is None else len(self.candidates)
+            start = Solution(np.inf, np.zeros(size), shared)
+        kind = TallLikelihood if self.is_tall else WideLikelihood
+        return [Track(kind(problem, w / w.sum()), form, self.l1_ratio, start) for w in weights]
 
-    def gradients(self, tracks: Sequence[Track]) -> Floats:
-        """(tracks, candidates), from one pass over the features for all the tracks."""
-        residuals = np.array([track.residuals for track in tracks])
-        return self._sweep(tracks[0].features, self.candidates, residuals)
-
-    def feature_gradient(self, track: Track) -> Floats:
-        """By the penalised columns themselves, whether or not they are rotated."""
-        return self._products(track.residuals)
+    def gradients(self, tracks: Sequence[Track], *, rotated: bool = True) -> Floats:
+        """(tracks, candidates); or by the penalised columns themselves, if not `rotated`."""
+        expansions: list[Any] = [track.expansion for track in tracks]
+        if self.is_tall:
+            return np.array([each.gradient(self.penalised) for each in expansions])
+        return self._products(np.array([each.residuals for each in expansions]), rotated)
 
     def advance(self, tracks: Sequence[Track], gradients: Floats, alpha: float) -> Floats | None:
         """Move every track to `alpha`, updating `gradients`. The result is the model's working
@@ -117,24 +117,25 @@ class PathSolver:
         if alpha == 0 and self._needs_a_penalty():
             return None
         columns, lasso = self.candidates, alpha * self.l1_ratio
-        last = min(tracks[0].alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
-        working = abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)
+        last = min(tracks[0].solution.alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
+        working = (abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)) | self.is_tall
         pending = list(range(len(tracks)))
         for i in pending:
-            working[i] |= tracks[i].coef[columns] != 0
+            working[i] |= tracks[i].solution.coef[columns] != 0
 
         def solve(start: int, stop: int) -> bool:
             return all(tracks[i].solve(alpha, columns[working[i]]) for i in pending[start:stop])
 
         while pending:
             large = working[pending[0]].sum() * len(self.cohort) > THREADED_CELLS
-            if not all(map_blocks(solve, len(pending), 1, self.n_threads if large else 1)):
+            n_threads = self.n_threads if large and not self.is_tall else 1  # or rows are shared
+            if not all(map_blocks(solve, len(pending), 1, n_threads)):
                 return None
             gradients[pending] = self.gradients([tracks[i] for i in pending])
             missed = ~working & (abs(gradients) > lasso + tolerance(alpha))
             working |= missed
             pending = np.flatnonzero(missed.any(axis=1)).tolist()
-        theta = self._theta(tracks[0].solution())
+        theta = self._theta(tracks[0].solution)
         return theta if np.isfinite(theta).all() else None  # the baseline may have become flat
 
     def _needs_a_penalty(self) -> bool:
@@ -149,17 +150,23 @@ class PathSolver:
         if self.rotation is None:
             coef[:] = solution.coef
         else:
-            coef[self.penalised] = self._products(self.rotation[1] @ solution.coef)
+            coef[self.penalised] = self._products((self.rotation[1] @ solution.coef)[None], False)[
+                0
+            ]
         coef[self.unpenalised] = solution.shared[:q]
         with np.errstate(divide="ignore", invalid="ignore"):
             intercepts, factor = self.model.baseline.from_plain(solution.shared[q:])
             return np.append(coef / factor + 0.0, intercepts)  # which turns -0 into 0
 
-    def _products(self, by_row: Floats) -> Floats:
-        features = Features(self.cohort.X, self.model.scaling)
-        return self._sweep(features, self.penalised, by_row[None])[0]
+    def _features(self, rotated: bool = True) -> Features:
+        if rotated and self.rotation is not None:
+            return unscaled(self.rotation[0])
+        return Features(self.cohort.X, self.model.scaling)
 
-    def _sweep(self, features: Features, columns: Indices, vectors: Floats) -> Floats:
+    def _products(self, vectors: Floats, rotated: bool) -> Floats:
+        """(vectors, features), from one pass over the features for all the vectors."""
+        features, columns = self._features(rotated), self.candidates if rotated else self.penalised
+
         def work(start: int, stop: int) -> Floats:
             return features.products(columns[start:stop], vectors)
 

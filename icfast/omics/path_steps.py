@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from icfast._blas import single_threaded_blas
 from icfast._progress import progress
 from icfast._typing import Floats
 from icfast.fitting.newton import ConvergenceError
+from icfast.inputs.cohort import Cohort
 from icfast.omics.path_result import Path, Step
 from icfast.omics.path_solver import PathSolver, row_weights
 from icfast.omics.path_track import Track
@@ -26,14 +28,16 @@ def follow(
     """The path over `alphas`; or over default ones, until there is no more to gain."""
     weights = row_weights(solver.cohort)
     whole, *folds = tracks = solver.tracks([weights, *np.maximum(weights - held_out, 0.0)])
-    gradients, null_loglik = solver.gradients(tracks), _total(weights, whole.log_probs)
+    total_weight, gradients = float(weights.sum()), solver.gradients(tracks)
+    null_loglik = whole.expansion.quadratic.value * total_weight
+    saturation = _saturation_test(solver.cohort, null_loglik)
     penalties = _default_alphas(solver, whole, size, ratio) if alphas is None else alphas
     steps: list[Step] = []
     reason, scored = None, held_out
     with single_threaded_blas(), progress(len(penalties), "Penalties") as advance:
         for alpha in penalties.tolist():
             if steps and alphas is None:
-                reason = _saturation(solver, steps[-1], null_loglik) or _decline(steps, scored)
+                reason = saturation(steps[-1]) or _decline(steps, scored)
             if reason:
                 break
             if (theta := solver.advance(tracks, gradients, alpha)) is None:
@@ -43,11 +47,13 @@ def follow(
                     "or part of the baseline runs to 0 or infinity."
                 )
                 break
+            log_probs = [track.expansion.log_probs() for track in folds]
             if folds and not steps:
                 # A fold's hazard can be 0 where a held-out event falls, whatever the features do.
-                scored = held_out * [track.log_probs > -np.inf for track in folds]
-            by_fold = [_total(w, track.log_probs) for w, track in zip(scored, folds, strict=True)]
-            steps.append(Step(whole.solution(), theta, _total(weights, whole.log_probs), by_fold))
+                scored = held_out * [each > -np.inf for each in log_probs]
+            by_fold = [_total(*pair) for pair in zip(scored, log_probs, strict=True)]
+            loglik = whole.expansion.quadratic.value * total_weight
+            steps.append(Step(whole.solution, theta, loglik, by_fold))
             advance()
     if not steps:
         raise ConvergenceError(
@@ -60,30 +66,35 @@ def follow(
 
 def _default_alphas(solver: PathSolver, null: Track, size: int, ratio: float | None) -> Floats:
     """No penalty zeroes a ridge fit, so a path starts once the features can gain `FIRST_GAIN`."""
-    gradient, l1_ratio = solver.feature_gradient(null), solver.l1_ratio
+    gradient, l1_ratio = solver.gradients([null], rotated=False)[0], solver.l1_ratio
     largest = max(abs(gradient).max(), 1e-8)
     first = largest / max(l1_ratio, LEAST_L1_RATIO)
     if l1_ratio < LEAST_L1_RATIO:
         first = max(first, gradient @ gradient / FIRST_GAIN)
     if ratio is None:
-        wide = len(solver.penalised) >= np.count_nonzero(null.shares)
+        wide = len(solver.penalised) >= np.count_nonzero(row_weights(solver.cohort))
         ratio = (1e-2 if wide else 1e-4) * largest / max(l1_ratio, 0.1) / first
     return first * np.geomspace(1.0, ratio, size)
 
 
-def _saturation(solver: PathSolver, step: Step, null_loglik: float) -> str | None:
+def _saturation_test(cohort: Cohort, null_loglik: float) -> Callable[[Step], str | None]:
     """Probabilities can rise only to 1. Densities have no limit, so there the test is that as
     many features as half the rows have cut the variance a thousandfold."""
-    cohort, weights = solver.cohort, row_weights(solver.cohort)
-    certain = not weights[cohort.lower == cohort.upper].any() and step.loglik > 0.01 * null_loglik
-    crowded = 2 * np.count_nonzero(step.solution.coef) >= np.count_nonzero(weights)
-    sharp = 2 * (step.loglik - null_loglik) > math.log(1000) * weights.sum()
-    if not (certain or (crowded and sharp)):
-        return None
-    return (
-        f"Saturated at alpha={step.solution.alpha:.4g}: the features reproduce the data, and a "
-        "smaller penalty would only sharpen the fit, taking its scale to 0."
-    )
+    weights = row_weights(cohort)
+    has_densities = weights[cohort.lower == cohort.upper].any()
+    n_rows, sharp_gain = np.count_nonzero(weights), math.log(1000) / 2 * weights.sum()
+
+    def reason(step: Step) -> str | None:
+        certain = not has_densities and step.loglik > 0.01 * null_loglik
+        crowded = 2 * np.count_nonzero(step.solution.coef) >= n_rows
+        if not (certain or (crowded and step.loglik - null_loglik > sharp_gain)):
+            return None
+        return (
+            f"Saturated at alpha={step.solution.alpha:.4g}: the features reproduce the data, and "
+            "a smaller penalty would only sharpen the fit, taking its scale to 0."
+        )
+
+    return reason
 
 
 def _decline(steps: list[Step], scored: Floats) -> str | None:

@@ -1,40 +1,26 @@
-"""One penalised solution, moved from penalty to penalty by proximal Newton steps.
+"""One penalised solution, moved from penalty to penalty by the Newton driver.
 
-The baseline and the unpenalised coefficients, together the *shared* parameters, are eliminated
-from each quadratic model, so that coordinate descent sees only the features.
+The steps are proximal. The shared parameters are eliminated from each quadratic model, so that
+coordinate descent sees only the features.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from icfast._kernels.descent import Features
-from icfast._kernels.quadratic import Quadratic
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats, Indices, Mask
+from icfast.fitting import newton
 from icfast.fitting.baselines.base import PlainForm
-from icfast.fitting.likelihood import WorkingLikelihood
-from icfast.inputs.cohort import Cohort
+from icfast.omics.path_likelihood import Curvature, Expansion
 
 TOLERANCE = 1e-7  # on the optimality conditions, as a share of the penalty
 LEAST_TOLERANCE = 1e-11
-FORCING = 3e-3  # each quadratic model is solved to this share of the present violation
 MAX_STEPS = 100
 MAX_SWEEPS = 2000
-
-
-@dataclass(slots=True)
-class Problem:
-    """What the fits to all folds have in common."""
-
-    cohort: Cohort  # with the unpenalised covariates as X
-    scaling: Floats  # of those
-    offset_unit: float
-    form: PlainForm
-    features: Features
-    l1_ratio: float
 
 
 class Solution(NamedTuple):
@@ -44,146 +30,154 @@ class Solution(NamedTuple):
 
 
 class Track:
-    """Maximises the mean log-likelihood under `weights`, less the penalty."""
+    """Maximises a mean log-likelihood less the penalty; `expansion` is at `solution`."""
 
-    def __init__(self, problem: Problem, weights: Floats, start: Solution) -> None:
-        cohort, form = problem.cohort, problem.form
-        self.features, self.l1_ratio = problem.features, problem.l1_ratio
-        self.shares = weights / weights.sum()
-        self.alpha, self.coef, self.shared = start.alpha, start.coef.copy(), start.shared
-        self.earlier: list[Solution] = []
-        # The features' score is a first covariate, with a coefficient of 1.
-        self._X = np.zeros((len(cohort), 1 + cohort.X.shape[1]), order="F")
-        self._X[:, 1:] = cohort.X
-        rows = replace(cohort, covariates=self._X, counts=self.shares, sampling_weights=None)
-        scaling = np.hstack([[[0.0], [1.0]], problem.scaling])
-        self._likelihood = WorkingLikelihood(rows, scaling, 1, problem.offset_unit, 1, form.kernel)
-        own = np.arange(len(self.shared)) - cohort.X.shape[1]
-        self._bounded, self._held = np.isin(own, form.bounded), np.isin(own, form.held)
-        k = np.arange(form.kernel.n_params)
-        self._by_eta = 1 + len(k) + k * (k + 1) // 2  # second derivatives by eta and each input
-        self._damping = 0.0
-        used = np.flatnonzero(self.coef)
-        self._point = self._evaluate(used, self.coef[used], self.shared)
-        self._differentiate()
-
-    def solution(self) -> Solution:
-        return Solution(self.alpha, self.coef.copy(), self.shared)
+    def __init__(
+        self,
+        likelihood: Callable[[Indices, Floats, Floats], Expansion],
+        form: PlainForm,
+        l1_ratio: float,
+        start: Solution,
+    ) -> None:
+        self.likelihood, self.l1_ratio = likelihood, l1_ratio
+        self.solution = self._previous = start
+        self.bounded, self.held = np.zeros((2, len(start.shared)), bool)
+        first = len(start.shared) - len(form.intercepts)
+        self.bounded[first:][list(form.bounded)] = self.held[first:][list(form.held)] = True
+        self.damping = 0.0  # carried from step to step, as finding it takes several solves
+        used = np.flatnonzero(start.coef)
+        self.expansion = likelihood(used, start.coef[used], start.shared)
 
     def solve(self, alpha: float, columns: Indices) -> bool:
         """Meet the optimality conditions on `columns`, which hold all that are in use."""
-        coef = self.coef[columns]
-        lasso, ridge = alpha * self.l1_ratio, alpha * (1 - self.l1_ratio)
-        if alpha != self.alpha:
-            coef = self._look_ahead(alpha, columns, coef)
-        self.alpha, settled = alpha, alpha > 0
-        for _ in range(MAX_STEPS):
-            gradient = self.features.products(columns, self.residuals[None])[0]
-            pull = gradient - ridge * coef
-            excess = np.where(coef == 0, abs(pull) - lasso, abs(pull - lasso * np.sign(coef)))
-            by_shared = self._point.gradient[1:]
-            free = ~self._held & ~(self._bounded & (self.shared == 0) & (by_shared <= 0))
-            worst = max(excess.max(initial=0.0), abs(by_shared[free]).max())
-            if worst <= tolerance(alpha) and settled:
-                self.coef[columns] = coef
-                return True
-            wanted = FORCING * worst
-            step = self._propose(columns, coef, gradient, np.flatnonzero(free), wanted)
-            found = None if step is None else self._search(columns, coef, gradient, *step)
-            if found is None:
-                break
-            # Without a penalty, a small gradient may only mean a maximum at infinity.
-            settled = alpha > 0 or abs(found - coef).max(initial=0.0) < 1e-4
-            coef = found
-            self._differentiate()
-        return False
+        evaluate, last = partial(PenalisedPoint, self, alpha, columns), self.solution
+        point = evaluate(np.concatenate([last.coef[columns], last.shared]), self.expansion)
+        if alpha != last.alpha:
+            if (ahead := self._look_ahead(alpha, columns)) is not None:
+                trial = evaluate(ahead)
+                point = trial if trial.is_finite() and trial.value > point.value else point
+            self._previous = last
+        # Under a penalty, a point says when it is optimal by taking no step.
+        least_step = 1e-15 if alpha else newton.TOLERANCE
+        ascent = newton.maximize(
+            evaluate, point.params, point, max_iter=MAX_STEPS, tolerance=least_step
+        )
+        point, coef = ascent.point, np.zeros(len(last.coef))
+        coef[columns] = point.coef
+        self.solution, self.expansion = Solution(alpha, coef, point.shared), point.expansion
+        return ascent.converged
 
-    def _look_ahead(self, alpha: float, columns: Indices, coef: Floats) -> Floats:
-        """Continue the line through the last two solutions, if that is a better start."""
-        self.earlier = [*self.earlier[-1:], self.solution()]
-        first, last = self.earlier[0], self.earlier[-1]
+    def _look_ahead(self, alpha: float, columns: Indices) -> Floats | None:
+        """Where the line through the last two solutions leads."""
+        first, last = self._previous, self.solution
         if not np.inf > first.alpha > last.alpha > alpha > 0:
-            return coef
+            return None
         reach = min(np.log(last.alpha / alpha) / np.log(first.alpha / last.alpha), 2.0)
+        coef = last.coef[columns]
         ahead = coef + reach * (coef - first.coef[columns])
         if self.l1_ratio:
             ahead[ahead * coef <= 0] = 0.0
-        shared = self._clip(last.shared + reach * (last.shared - first.shared))
-        point, self.alpha = self._evaluate(columns, ahead, shared), alpha
-        if point.is_finite() and point.value - self._point.value > self._added_penalty(coef, ahead):
-            coef, self.shared, self._point = ahead, shared, point
-            self._differentiate()
-        return coef
+        shared = last.shared + reach * (last.shared - first.shared)
+        return np.concatenate([ahead, np.where(self.bounded & (shared < 0), 0.0, shared)])
 
-    def _propose(
-        self, columns: Indices, coef: Floats, gradient: Floats, free: Indices, wanted: float
-    ) -> tuple[Floats, Floats] | None:
-        """The quadratic model's best coefficients, and the step in the shared parameters.
 
-        Where the model is not convex, as under truncation, the shared parameters are damped.
-        """
-        information = self._point.information[1 + free][:, 1 + free]
-        by_shared, by_eta = self._point.gradient[1 + free], self._curvatures
-        cross = np.array([self._likelihood.by_parameter(by_eta, 1 + j) for j in free])
-        root_weights = np.sqrt(np.maximum(by_eta[0], 0.0))
-        lasso, ridge = self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
-        self._damping = self._damping / 4 if self._damping > 1e-3 else 0.0
-        for _ in range(20):
-            values, vectors = np.linalg.eigh(
-                information + np.diag(self._damping * abs(information.diagonal()))
-            )
-            whitening = vectors / np.sqrt(np.maximum(abs(values), 1e-13 * abs(values).max()))
-            shared, alone = whitening.T @ cross, by_shared @ whitening
-            reduced = gradient - self.features.products(columns, (alone @ shared)[None])[0]
-            best = self.features.descend(
-                columns, coef, reduced, root_weights, shared, lasso, ridge, wanted, MAX_SWEEPS
-            )
-            if best is not None:
-                step = np.zeros(len(self.shared))
-                step[free] = whitening @ (
-                    alone - shared @ self.features.combine(columns, best - coef)
-                )
-                return best, step
-            self._damping = max(4 * self._damping, 0.01)
-        return None
+class PenalisedPoint:
+    """The driver's view of a track: `params` are the coefficients of `columns`, then the shared."""
 
-    def _search(
-        self, columns: Indices, coef: Floats, gradient: Floats, best: Floats, step: Floats
-    ) -> Floats | None:
-        """Move as far towards the proposal as gains enough; the coefficients reached."""
-        before = self._point
-        gain = (
-            gradient @ (best - coef) + before.gradient[1:] @ step - self._added_penalty(coef, best)
+    def __init__(
+        self,
+        track: Track,
+        alpha: float,
+        columns: Indices,
+        params: Floats,
+        expansion: Expansion | None = None,
+    ) -> None:
+        self.track, self.alpha, self.columns, self.params = track, alpha, columns, params
+        self.lasso, self.ridge = alpha * track.l1_ratio, alpha * (1 - track.l1_ratio)
+        self.coef, self.shared = params[: len(columns)], params[len(columns) :]
+        self.expansion = expansion or track.likelihood(columns, self.coef, self.shared)
+        penalty = self._added_penalty(0.0, self.coef)
+        self.value = self.expansion.quadratic.value - penalty
+        self.rounding = self.expansion.quadratic.rounding + 1e-15 * penalty
+
+    def is_finite(self) -> bool:
+        return (
+            self.expansion.quadratic.is_finite() and not (self.shared[self.track.bounded] < 0).any()
         )
-        for _ in range(40):
-            shared = self._clip(self.shared + step)
-            point = self._evaluate(columns, best, shared)
-            gained = point.value - before.value - self._added_penalty(coef, best)
-            if gained >= 1e-4 * gain - 4 * before.rounding and point.is_finite():
-                self.shared, self._point = shared, point
-                return best
-            best, step, gain = (coef + best) / 2, step / 2, gain / 2
-        return None
 
-    def _evaluate(self, columns: Indices, coef: Floats, shared: Floats) -> Quadratic:
-        self._X[:, 0] = self.features.combine(columns, coef)
-        return self._likelihood(np.append(1.0, shared))
+    def newton_step(self) -> tuple[Floats, float, bool]:
+        """To the maximum of the penalised quadratic model; none if this point is optimal."""
+        track, coef, shared = self.track, self.coef, self.shared
+        gradient, by_shared = self.expansion.gradient(self.columns), self.expansion.shared_gradient
+        pull = gradient - self.ridge * coef
+        excess = abs(pull - self.lasso * np.sign(coef)) - self.lasso * (coef == 0)
+        movable = (~(track.held | track.bounded & (shared == 0) & (by_shared <= 0))).nonzero()[0]
+        violation = max(excess.max(initial=0.0), abs(by_shared[movable]).max())
+        # Without a penalty, a small gradient may only mean a maximum at infinity.
+        if self.alpha and violation <= tolerance(self.alpha):
+            return np.zeros(len(self.params)), 0.0, True
+        curvature = self.expansion.curvature(self.columns, movable)
+        solve = partial(self._solve, curvature, gradient, by_shared[movable], violation)
+        # Where the model is not convex, as under truncation, the shared parameters are damped.
+        track.damping = track.damping / 4 if track.damping > 1e-3 else 0.0
+        for _ in range(20):
+            room = np.where(track.bounded, shared, np.inf)[movable]
+            if (found := _within_bounds(solve, room)) is not None:
+                best, step = found[0], np.zeros(len(shared))
+                step[movable] = found[1]
+                gain = gradient @ (best - coef) + by_shared @ step - self._added_penalty(coef, best)
+                return np.concatenate([best - coef, step]), gain, True
+            track.damping = max(4 * track.damping, 0.01)
+        return np.zeros(len(self.params)), 0.0, False
 
-    def _differentiate(self) -> None:
-        """Each row's terms, at the point last evaluated."""
-        terms = self._likelihood.terms(np.append(1.0, self.shared), 2)
-        self.log_probs = terms[0].copy()
-        terms[:, self.shares == 0] = 0.0  # a row that is held out may be impossible
-        self.residuals = terms[1] * self.shares
-        self._curvatures = terms[self._by_eta] * -self.shares
+    def _solve(
+        self,
+        curvature: Curvature,
+        gradient: Floats,
+        by_shared: Floats,
+        violation: float,
+        free: Mask,
+        forced: Floats,
+    ) -> tuple[Floats, Floats] | None:
+        """The model's best coefficients and shared step, which is `forced` where not `free`."""
+        features, columns, root_weights, cross, information = curvature
+        information = information + np.diag(self.track.damping * abs(information.diagonal()))
+        values, vectors = np.linalg.eigh(information.compress(free, 0).compress(free, 1))
+        whitening = np.zeros((len(free), len(values)))
+        whitening[free] = vectors / np.sqrt(np.maximum(abs(values), 1e-13 * abs(values).max()))
+        loadings = whitening.T @ cross
+        alone = forced + whitening @ ((by_shared - information @ forced) @ whitening)
+        reduced = gradient - features.products(columns, (alone @ cross)[None])[0]
+        best = features.descend(
+            *(columns, self.coef, reduced, root_weights, loadings, self.lasso, self.ridge),
+            *(self.expansion.forcing * violation, MAX_SWEEPS),
+        )
+        if best is None:
+            return None
+        return best, alone - whitening @ (loadings @ features.combine(columns, best - self.coef))
 
-    def _added_penalty(self, old: Floats, new: Floats) -> float:
-        by_squares = (1 - self.l1_ratio) / 2 * (new - old) * (new + old)
-        return self.alpha * float(np.sum(self.l1_ratio * (abs(new) - abs(old)) + by_squares))
-
-    def _clip(self, shared: Floats) -> Floats:
-        return np.where(self._bounded, np.maximum(shared, 0.0), shared)
+    def _added_penalty(self, old: Floats | float, new: Floats) -> float:
+        """Term by term, so that a small change keeps its digits."""
+        by_squares = self.ridge / 2 * ((new - old) @ (new + old)) if self.ridge else 0.0
+        return float(self.lasso * (abs(new) - abs(old)).sum() + by_squares)
 
 
 def tolerance(alpha: float) -> float:
-    return LEAST_TOLERANCE + (TOLERANCE * min(alpha, 1.0) if alpha < np.inf else 0.0)
+    return LEAST_TOLERANCE + TOLERANCE * min(alpha, 1.0)
+
+
+def _within_bounds(
+    solve: Callable[[Mask, Floats], tuple[Floats, Floats] | None], room: Floats
+) -> tuple[Floats, Floats] | None:
+    """Follow the shared step until one falls by its `room`, fix that, and solve for the rest."""
+    free, (forced, reached) = np.ones(len(room), bool), np.zeros((2, len(room)))
+    while (found := solve(free, forced)) is not None:
+        step = found[1]
+        (blocking,) = (step < -room).nonzero()
+        if not len(blocking):
+            break
+        shares = (room + reached)[blocking] / (reached - step)[blocking]
+        first = blocking[shares.argmin()]
+        reached = np.maximum(reached + shares.min() * (step - reached), -room)
+        forced[first], free[first] = -room[first], False
+    return found
