@@ -62,6 +62,7 @@ def maximize(
     *,
     max_iter: int = 300,
     tolerance: float = TOLERANCE,
+    max_flat: int = FLAT_STEPS,
 ) -> Ascent[P]:
     """Climb from `start` by damped Newton steps with a line search.
 
@@ -81,7 +82,7 @@ def maximize(
         if settled and (flat or (undamped and tolerance > NOISE_CEILING)):
             return Ascent(params + step, point.value + gain / 2, point, n_iter, undamped)
         n_flat = n_flat + 1 if flat else 0
-        if n_flat > FLAT_STEPS or size == float("inf"):
+        if n_flat > max_flat or size == float("inf"):
             break
         if size > LONGEST_STEP:
             step, gain = step * (LONGEST_STEP / size), gain * (LONGEST_STEP / size)

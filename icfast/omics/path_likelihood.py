@@ -172,6 +172,6 @@ def _square_root(matrix: Floats) -> Floats:
     try:
         return np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
-        sizes = np.sqrt(abs(matrix.diagonal())) + 1e-150
+        sizes = np.sqrt(abs(matrix).max(axis=1)) + 1e-150
         values, vectors = np.linalg.eigh(matrix / sizes / sizes[:, None])
         return sizes[:, None] * vectors * np.sqrt(abs(values))

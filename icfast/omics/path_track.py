@@ -57,11 +57,9 @@ class Track:
                 trial = evaluate(ahead)
                 point = trial if trial.is_finite() and trial.value > point.value else point
             self._previous = last
-        # Under a penalty, a point says when it is optimal by taking no step.
-        least_step = 1e-15 if alpha else newton.TOLERANCE
-        ascent = newton.maximize(
-            evaluate, point.params, point, max_iter=MAX_STEPS, tolerance=least_step
-        )
+        climb = partial(newton.maximize, evaluate, point.params, point, max_iter=MAX_STEPS)
+        # Under a penalty there is no flat way to infinity, and an optimal point takes no step.
+        ascent = climb(tolerance=1e-15, max_flat=MAX_STEPS) if alpha else climb()
         point, coef = ascent.point, np.zeros(len(last.coef))
         coef[columns] = point.coef
         self.solution, self.expansion = Solution(alpha, coef, point.shared), point.expansion
@@ -126,7 +124,8 @@ class PenalisedPoint:
                 best, step = found[0], np.zeros(len(shared))
                 step[movable] = found[1]
                 gain = gradient @ (best - coef) + by_shared @ step - self._added_penalty(coef, best)
-                return np.concatenate([best - coef, step]), gain, True
+                if gain >= 0:  # or the sweeps, in single precision, have lost their way
+                    return np.concatenate([best - coef, step]), gain, True
             track.damping = max(4 * track.damping, 0.01)
         return np.zeros(len(self.params)), 0.0, False
 
