@@ -30,9 +30,12 @@ Calls = Iterator[tuple[str, Callable]]
 
 
 def milliseconds(call: Callable) -> str:
-    """The best of as many calls as fit in a third of a second, or why there is no time."""
+    """The best of as many calls as fit in a third of a second, or why there is no time.
+
+    There are at least two, as the first may import a library or touch fresh memory.
+    """
     best, spent = np.inf, 0.0
-    for _ in range(50):
+    for repeat in range(50):
         start = time.perf_counter()
         try:
             call()
@@ -41,7 +44,7 @@ def milliseconds(call: Callable) -> str:
         except ImportError:
             return "not installed"
         best = min(best, elapsed := time.perf_counter() - start)
-        if (spent := spent + elapsed) > 0.33:
+        if (spent := spent + elapsed) > 0.33 and repeat:
             break
     return f"{float(f'{1000 * best:.2g}'):,g}"
 
