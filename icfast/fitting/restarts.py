@@ -17,7 +17,6 @@ from icfast.fitting.newton import Ascent, maximize
 LOOSE = 0.05  # a standard error, over 1 + |parameter|, above which other maxima may be near
 MAX_WORK = 200_000  # rows times parameters; in larger fits only a rare group's term is loose
 DISTANCES = (-3, 3, -9, 9, -27, 27)  # in standard errors
-N_AXES = 3  # the loosest ones
 # Falls at 3 standard errors within this factor of a quadratic's mark a lone peak. In 10,000
 # simulated cohorts, 359 had higher ground elsewhere, and each of those was off by over 1.7.
 QUADRATIC = 1.4
@@ -31,8 +30,12 @@ def highest(
     start: Floats,
     n_rows: int,
     weight: float,
+    n_axes: int = 3,
 ) -> Ascent[Quadratic]:
-    """The highest end of any climb, converged or not. `weight` is the mean sampling weight."""
+    """The highest end of any climb, converged or not. `weight` is the mean sampling weight.
+
+    Further climbs start along the `n_axes` loosest axes of the best peak so far.
+    """
 
     def best_of(best: Ascent[Quadratic], starts: Iterable[Floats]) -> Ascent[Quadratic]:
         for other in (maximize(evaluate, start, max_iter=100) for start in starts):
@@ -47,7 +50,7 @@ def highest(
         if (np.sqrt(weight * cov.diagonal()) < LOOSE * (1 + abs(best.params))).all():
             break
         variances, axes = np.linalg.eigh(weight * cov)
-        steps = (axes * np.sqrt(abs(variances))).T[-N_AXES:]
+        steps = (axes * np.sqrt(abs(variances))).T[-n_axes:]
         falls = (
             (best.value - evaluate(best.params + side * step, 0).value) / (weight * 3**2 / 2)
             for step in steps

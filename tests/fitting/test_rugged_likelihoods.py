@@ -45,6 +45,20 @@ def test_the_higher_of_two_maxima_is_kept(weight):
     assert result.loglik / weight > climb_from([2, 0, 0], rows) + 1
 
 
+@pytest.mark.parametrize(
+    ("family", "model", "seed"),
+    [("spline", "ph", 99), ("piecewise", "ph", 36)],
+)
+def test_a_flexible_baseline_keeps_its_highest_maximum(family, model, seed):
+    times, x, _, cutoff = narrow_windows(seed, 40, 2.0)
+    result = fit((times, x, None, cutoff), family=family, model=model)
+    starts = np.random.default_rng(0).normal(size=(40, len(result.params)))
+    with np.errstate(all="ignore"):
+        ends = [-minimize(result.likelihood().loss, start, jac=True).fun for start in starts]
+    assert result.loglik == pytest.approx(np.nanmax(ends), abs=1e-5)
+    assert (np.array(ends) < result.loglik - 0.5).any()
+
+
 def test_a_maximum_below_a_ridge_to_infinity_is_refused():
     with pytest.raises(icfast.ConvergenceError, match="between entry and cutoff"):
         fit(narrow_windows(151, 40, 2.0))

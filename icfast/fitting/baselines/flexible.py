@@ -48,6 +48,7 @@ from icfast.inputs.cohort import Cohort
 
 DEFAULT_DF = 3
 DEFAULT_PIECES = 5
+RESTART_AXES = 8  # any weight may have a second peak, not only the loosest
 SPLINE_COMMON, PIECES_COMMON = 0.15, 0.4  # pieces suffer sooner from crowded knots
 
 
@@ -90,6 +91,15 @@ class FlexibleBaseline(Baseline):
         return self.from_roots(np.append(intercepts[0], np.sqrt(intercepts[1:]))), 1.0
 
     def _climb(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
+        """Restarts range over the roots, where no bound is in their way."""
+        peak = self._climb_weights(solver, starts, hold_eta)
+        if (theta := solver.higher_ground(self.kernel(), peak, RESTART_AXES)) is None:
+            return peak
+        coef, intercepts = np.split(theta, [solver.n_coef])
+        plain = [self.plain_form(own).intercepts for own in intercepts.reshape(solver.n_strata, -1)]
+        return self._climb_weights(solver, [np.append(coef, plain)], hold_eta)
+
+    def _climb_weights(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
         kernel, p = self.weight_kernel(), solver.n_coef
         is_weight = np.array(
             [False] * p + ([False] + [True] * (kernel.n_params - 1)) * solver.n_strata
