@@ -152,7 +152,11 @@ class TallExpansion(Expansion):
     def curvature(self, columns: Indices, shared: Indices) -> Curvature:
         """The few rows of the information's square root stand in for the cohort's."""
         used, k = np.concatenate([columns, self._source.shared_at[shared]]), len(columns)
-        root = _square_root(self.quadratic.information.take(used, 0).take(used, 1))
+        information = self.quadratic.information.take(used, 0).take(used, 1)
+        try:
+            root = np.linalg.cholesky(information)
+        except np.linalg.LinAlgError:
+            root = matrix_root(information)
         cross = root[k:]
         features = unscaled(root[:k].T)
         return Curvature(features, np.arange(k), np.ones(len(used)), cross, cross @ cross.T)
@@ -167,11 +171,10 @@ def unscaled(X: Floats) -> Features:
     return Features(np.asfortranarray(X), scaling)
 
 
-def _square_root(matrix: Floats) -> Floats:
-    """R with R R' = matrix, once any negative curvature, as under truncation, is reversed."""
-    try:
-        return np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        sizes = np.sqrt(abs(matrix).max(axis=1)) + 1e-150
-        values, vectors = np.linalg.eigh(matrix / sizes / sizes[:, None])
-        return sizes[:, None] * vectors * np.sqrt(abs(values))
+def matrix_root(matrix: Floats, *, inverse: bool = False) -> Floats:
+    """R with R R' = matrix, or its inverse. Negative curvature, as under truncation, is reversed."""
+    # Balanced first, as a baseline's weights may differ by many powers of ten.
+    sizes = np.sqrt(np.maximum(abs(matrix.diagonal()), 1e-6 * abs(matrix).max(axis=1))) + 1e-100
+    values, vectors = np.linalg.eigh(matrix / sizes / sizes[:, None])
+    lengths = sizes[:, None] * np.sqrt(np.maximum(abs(values), 1e-13))
+    return vectors / lengths if inverse else vectors * lengths

@@ -24,7 +24,7 @@ from icfast.omics.path_track import Solution, Track, tolerance
 
 BLOCK_CELLS = 1 << 20  # of the features, for one thread at a time
 THREADED_CELLS = 50_000  # in a working set; below this, threads only contend for the interpreter
-TALL_COLUMNS, TALL_RATIO = 200, 20  # the most columns, and least rows a column, of a tall matrix
+TALL_COLUMNS, TALL_RATIO = 100, 20  # the most columns, and least rows a column, of a tall matrix
 
 
 @dataclass(slots=True)

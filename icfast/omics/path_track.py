@@ -15,7 +15,7 @@ import numpy as np
 from icfast._typing import Floats, Indices, Mask
 from icfast.fitting import newton
 from icfast.fitting.baselines.base import PlainForm
-from icfast.omics.path_likelihood import Curvature, Expansion
+from icfast.omics.path_likelihood import Curvature, Expansion, matrix_root
 
 TOLERANCE = 1e-7  # on the optimality conditions, as a share of the penalty
 LEAST_TOLERANCE = 1e-11
@@ -141,9 +141,8 @@ class PenalisedPoint:
         """The model's best coefficients and shared step, which is `forced` where not `free`."""
         features, columns, root_weights, cross, information = curvature
         information = information + np.diag(self.track.damping * abs(information.diagonal()))
-        values, vectors = np.linalg.eigh(information.compress(free, 0).compress(free, 1))
-        whitening = np.zeros((len(free), len(values)))
-        whitening[free] = vectors / np.sqrt(np.maximum(abs(values), 1e-13 * abs(values).max()))
+        whitening = np.zeros((len(free), np.count_nonzero(free)))
+        whitening[free] = matrix_root(information.compress(free, 0).compress(free, 1), inverse=True)
         loadings = whitening.T @ cross
         alone = forced + whitening @ ((by_shared - information @ forced) @ whitening)
         reduced = gradient - features.products(columns, (alone @ cross)[None])[0]
