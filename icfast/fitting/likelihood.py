@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from icfast._blocks import sum_blocks
+from icfast._blocks import map_rows, sum_blocks
 from icfast._kernels.layout import Layout
 from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.regression import Regression
@@ -142,11 +142,10 @@ class WorkingLikelihood:
             for k, values in enumerate(by_input):
                 np.add.at(cells, (p + k + self.strata * self.n_inputs) * n_groups + groups, values)
 
-        def fill(start: int, stop: int) -> None:
-            for j in filter(dense.item, range(start, stop)):
-                totals[j] = np.bincount(groups, self.by_parameter(by_input, j))
+        def fill(j: int) -> None:
+            totals[j] = np.bincount(groups, self.by_parameter(by_input, j))
 
-        self._map_parameters(fill)
+        self._for_each(fill, np.flatnonzero(dense).tolist())
         return totals[:-1]
 
     def scores(self, theta: Floats) -> Floats:
@@ -154,15 +153,15 @@ class WorkingLikelihood:
         by_input = self.terms(theta, 1)[1:]
         scores = np.empty((len(self.cohort), self.size), order="F")
 
-        def fill(start: int, stop: int) -> None:
-            for j in range(start, stop):
-                scores[:, j] = self.by_parameter(by_input, j)
+        def fill(j: int) -> None:
+            scores[:, j] = self.by_parameter(by_input, j)
 
-        self._map_parameters(fill)
+        self._for_each(fill, range(self.size))
         return scores
 
-    def _map_parameters(self, work: Callable[[int, int], None]) -> None:
-        map_blocks(work, self.size, 1 + BLOCK_CELLS // max(len(self.cohort), 1), self.n_threads)
+    def _for_each(self, work: Callable[[int], None], parameters: Sequence[int]) -> None:
+        block = 1 + BLOCK_CELLS // max(len(self.cohort), 1)
+        map_rows(lambda at: [*map(work, parameters[at])], len(parameters), block, self.n_threads)
 
     def _even_block(self, every: int) -> int:
         """About `_block` rows of work, such that no short last block leaves a thread idle."""

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from icfast._blas import quiet_blas
 from icfast._blocks import map_rows
 from icfast._kernels import rowwise
 from icfast._kernels.quadratic import transformed
@@ -20,7 +19,7 @@ from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling, mean_offset
 from icfast.fitting.profile import hold_coordinate
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, score_variance
+from icfast.fitting.sandwich import needs_sandwich, sandwich, score_variance
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
@@ -115,8 +114,7 @@ class ParametricModel(Model):
         robust_cov = None
         if needs_sandwich(cohort):
             meat = score_variance(self.likelihood(cohort, n_threads), estimate.theta)
-            with quiet_blas(meat.size):
-                robust_cov = estimate.cov @ meat @ estimate.cov
+            robust_cov = sandwich(self, estimate, meat)
         return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
 
     def estimate_from(self, cohort: Cohort, n_threads: int | None) -> Estimate:

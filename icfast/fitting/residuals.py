@@ -68,10 +68,12 @@ def from_shares(fit: Fit, kind: str, rng: np.random.Generator) -> Floats:
     return np.concatenate(map_rows(work, size, BLOCK, fit.n_threads))
 
 
+@np.errstate(invalid="ignore")  # a row of no weight may be impossible
 def score(fit: Fit) -> Floats:
     return _working_scores(fit) @ np.linalg.inv(fit.spec.jacobian(fit.estimate.theta))
 
 
+@np.errstate(invalid="ignore")
 def dfbeta(fit: Fit) -> Floats:
     inverse = fit.spec.inverse_hessian(fit.cohort, fit.estimate, fit.n_threads)
     change = _working_scores(fit) @ (inverse @ fit.spec.jacobian(fit.estimate.theta).T)

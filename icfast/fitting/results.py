@@ -123,6 +123,7 @@ class Fit(Analyses, Predictions):
     def cov(self) -> Floats:
         jacobian = self.spec.jacobian(self.estimate.theta)
         cov = transformed(self.working_cov, jacobian)
+        np.fill_diagonal(cov, np.maximum(cov.diagonal(), 0.0))  # a robust one may be 0
         return (cov + cov.T) / 2
 
     @property

@@ -9,6 +9,8 @@ import numpy as np
 from icfast._blas import quiet_blas
 from icfast._typing import Floats
 from icfast.fitting.likelihood import WorkingLikelihood
+from icfast.fitting.model import Model
+from icfast.fitting.solver import Estimate
 from icfast.inputs.cohort import Cohort
 
 
@@ -33,17 +35,40 @@ def cluster_totals(cohort: Cohort, columns: Iterable[Floats]) -> list[Floats]:
 
 
 def refuse_few_clusters(cohort: Cohort) -> None:
-    """The clusters' scores sum to 0, so too few leave some contrast with no variance at all."""
+    """The clusters' scores sum to 0, so too few leave some contrast with no variance at all.
+
+    Under sampling weights alone, each row is a cluster.
+    """
+    needed, weights = cohort.covariates.shape[1] + 2, cohort.sampling_weights
     if cohort.cluster is None:
+        if weights is not None and (n_rows := np.count_nonzero(weights)) < needed:
+            raise ValueError(
+                f"sampling_weights is positive in {n_rows} of the rows, and robust errors for "
+                f"these covariates need at least {needed}. Use counts= for repeated rows."
+            )
         return
     used = cohort.cluster if cohort.weights is None else cohort.cluster[cohort.weights > 0]
-    n_clusters, needed = int(np.count_nonzero(np.bincount(used))), cohort.covariates.shape[1] + 2
-    if n_clusters < needed:
+    if (n_clusters := int(np.count_nonzero(np.bincount(used)))) < needed:
         raise ValueError(
             f"cluster has {n_clusters} value{'s' * (n_clusters > 1)}, and robust errors for these "
             f"covariates need at least {needed}, and many more to be reliable. Pass the subject "
             "of each row, or use a few centres as strata or a covariate instead."
         )
+
+
+def sandwich(model: Model, estimate: Estimate, meat: Floats) -> Floats:
+    """The robust covariance, in working coordinates, from the variance of the summed scores."""
+    theta, bread, *_ = estimate
+    with quiet_blas(meat.size):
+        effects = bread @ meat
+        cov = effects @ bread
+    np.fill_diagonal(cov, np.maximum(cov.diagonal(), 0.0))  # a variance of 0 may round below it
+    # A root at 0 has no scores. It keeps its own variance, times the others' mean design effect.
+    at_floor = [j for j, value in enumerate(theta) if value == model.floor(j)]
+    cov[at_floor], cov[:, at_floor] = 0.0, 0.0
+    mean_effect = effects.trace() / (len(theta) - len(at_floor))
+    cov[at_floor, at_floor] = bread[at_floor, at_floor] * mean_effect
+    return cov
 
 
 def score_variance(likelihood: WorkingLikelihood, theta: Floats) -> Floats:

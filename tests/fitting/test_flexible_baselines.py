@@ -229,3 +229,22 @@ def test_strata_with_no_times_in_common_are_refused(options):
     with pytest.raises(ValueError, match=r"too few event times in common.*semiparametric"):
         icfast.fit(LOWER * scale, UPPER * scale, strata=group, **options)
     assert len(icfast.fit(LOWER, UPPER, strata=group, **options).params) > 6
+
+
+@pytest.mark.parametrize("family", ["piecewise", "spline"])
+@pytest.mark.parametrize("weight", [1e-3, 1.0, 1e4])
+def test_a_root_of_zero_keeps_its_error_under_a_sandwich(family, weight, tmp_path):
+    rng = np.random.default_rng(0)
+    times = np.where(rng.random(400) < 0.5, rng.uniform(0, 1, 400), rng.uniform(4, 6, 400))
+    rows = np.floor(2 * times) / 2, np.ceil(2 * times) / 2, rng.normal(size=400)
+    settings = {"family": family, "knots": [1, 2, 3, 4, 5]}
+    weights = np.full(400, weight)
+    plain = icfast.fit(*rows, **settings)
+    robust = icfast.fit(*rows, sampling_weights=weights, **settings)
+    (zero,) = np.nonzero(plain.params == 0)
+    ratio = robust.summary(baseline=True)["se"] / plain.summary(baseline=True)["se"]
+    assert len(zero) and ratio.iloc[zero].between(0.4, 1.5).all()
+    assert robust.profile_interval(plain.param_names[zero[0]])[1] > 0.01
+    robust.save(tmp_path / "fit.json")
+    loaded = icfast.load(tmp_path / "fit.json").with_rows(*rows, sampling_weights=weights)
+    assert repr(loaded) == repr(robust)

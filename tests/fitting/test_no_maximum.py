@@ -120,6 +120,7 @@ def test_nearly_collinear_columns_are_fitted():
         ({"n_threads": 0}, "n_threads"),
         ({"cluster": np.zeros(200)}, "cluster has 1 value"),
         ({"cluster": np.arange(200) % 3}, "need at least 4"),
+        ({"sampling_weights": np.arange(200) < 3}, "positive in 3 of the rows"),
         ({"family": "exponential", "ancillary": X}, "ancillary"),
     ],
 )

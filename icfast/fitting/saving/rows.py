@@ -14,7 +14,7 @@ from icfast.fitting.families import FAMILIES
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, score_variance
+from icfast.fitting.sandwich import needs_sandwich, sandwich, score_variance
 from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.reading import read_cohort
@@ -35,7 +35,7 @@ def attach_rows(
         likelihood, (theta, cov, *_) = model.likelihood(cohort, n_threads), fit.estimate
         loglik = likelihood(theta, 0).value
         if fit.robust_cov is not None and math.isfinite(loglik):
-            cov = cov @ score_variance(likelihood, theta) @ cov
+            cov = sandwich(model, fit.estimate, score_variance(likelihood, theta))
     else:
         assert isinstance(model, StepModel)
         loglik, cov = _solve_steps_again(fit, model, cohort, n_threads)

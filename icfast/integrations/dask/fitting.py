@@ -23,7 +23,7 @@ from icfast.fitting.diagnosis import explain
 from icfast.fitting.families import FAMILIES
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters
+from icfast.fitting.sandwich import needs_sandwich, refuse_few_clusters, sandwich
 from icfast.fitting.solver import Estimate, Evaluator, Stalled
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.integrations.dask.partitions import Part, Partitions, in_partition
@@ -85,7 +85,7 @@ def fit_partitions(
             meat = parts.total(Part.score_variance, model=model, theta=estimate.theta)
         else:
             meat = parts.cluster_variance(model, estimate.theta)
-        robust_cov = estimate.cov @ meat @ estimate.cov
+        robust_cov = sandwich(model, estimate, meat)
     kinds = dict(zip(KINDS, parts.total(Part.kind_counts).tolist(), strict=True))
     return Fit(model, estimate, robust_cov, sum(kinds.values()), n_dropped, None, n_threads, kinds)
 
