@@ -19,7 +19,6 @@ from icfast.fitting.families import FAMILIES
 from icfast.inputs.reading import read_cohort
 
 NOT_CONCAVE = ("gamma", "gengamma", "gompertz", "piecewise", "spline")
-NO_CURVE = ("beyond floating point", "too small to hold", "degenerates")
 MODELS = [(family, model) for family, row in FAMILIES.items() for model in row.models]
 
 
@@ -110,7 +109,7 @@ def outcome(seed, only=None):
         try:
             check_maximum(fit, lower, upper, X, options)
         except (icfast.ConvergenceError, ValueError) as error:
-            if not any(cause in str(error) for cause in NO_CURVE):
+            if "degenerates" not in str(error):
                 raise
             return "fitted, but no curve: " + refusal_kind(error)
     return "fitted"

@@ -15,7 +15,7 @@ cdef inline void* checked_data(object array, int dtype, Py_ssize_t size) except?
         and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>array)
         and cnp.PyArray_SIZE(<cnp.ndarray>array) >= size
     ):
-        raise TypeError(f"kernel needs a contiguous array of type {dtype} with {size} items")
+        raise TypeError("kernel needs a contiguous array of another type or size", dtype, size)
     return cnp.PyArray_DATA(<cnp.ndarray>array)
 
 

@@ -3,7 +3,7 @@ from libc.math cimport fabs
 
 from icfast._kernels.links cimport Link, LinkTile
 from icfast._kernels.row_model cimport TILE
-from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay
+from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_in_range
 
 
 cdef struct Draws:
@@ -16,6 +16,19 @@ cdef struct Draws:
 cdef void link_steps(
     Link link, LinkTile* t, const double* uniform, Draws* draws, Py_ssize_t n
 ) noexcept nogil
+
+
+# The step from `start` >= 0 over which the normal cumulative hazard rises by `gain`. `excess` is
+# the mean excess at the start.
+cdef void normal_advance(
+    const double* start, const double* excess, const double* gain, double* step, Py_ssize_t n
+) noexcept nogil
+
+
+cdef inline double cut_exponential(double u, double limit) noexcept nogil:
+    """The quantile u of a standard exponential variate that is known to be below `limit`."""
+    cdef double share = u * decay(limit).gone
+    return -log_in_range(1.0 - share, -share)
 
 
 cdef inline double open_unit(double u) noexcept nogil:

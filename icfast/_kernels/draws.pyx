@@ -12,21 +12,21 @@ from libc.math cimport fabs, sqrt
 from icfast._kernels.links cimport EXTREME, LOGISTIC, Link, LinkTile
 from icfast._kernels.location_scale cimport Form, LocationScale, Work
 from icfast._kernels.normal_tail cimport log_normal_density, mean_excess
-from icfast._kernels.row_model cimport TILE, Tile
+from icfast._kernels.row_model cimport TILE, Tile, assume_rows
 from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_in_range, vexp
 
 
 cdef class LocationScaleDraws(LocationScale):
     """Takes a uniform number as one more input, and gives a draw in the log-probability's place."""
 
-    def __init__(self, Link link, Form form, bint log_time):
-        super().__init__(link, form, log_time)
+    def __init__(self, Link link, Form form, bint log_time, bint offset_shifts_time=False):
+        super().__init__(link, form, log_time, offset_shifts_time=offset_shifts_time)
         self.n_inputs += 1
 
     cdef void fill(self, Tile* tile) noexcept nogil:
         cdef Work work
         cdef Draws draws
-        cdef const double* uniform = tile.inputs + self.n_params * TILE
+        cdef const double* uniform = tile.inputs + (self.n_inputs - 1) * TILE
         self.standardise(tile, &work)
         link_steps(self.link, &work.link, uniform, &draws, tile.n)
         if self.log_time:
@@ -90,9 +90,7 @@ cdef void extreme_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
     for i in range(n):
         H[i], D[i] = vexp(t.a[i]), at_most(vexp(t.b[i]) * share[i], 800.0)
     for i in range(n):
-        gain[i] = draws.u[i] * decay(D[i]).gone
-    for i in range(n):
-        gain[i] = -log_in_range(1.0 - gain[i], -gain[i])
+        gain[i] = cut_exponential(draws.u[i], D[i])
     for i in range(n):
         from_lower, from_upper = t.a[i] > -1.0, t.b[i] < 0.0
         part = gain[i] / D[i]
@@ -139,13 +137,11 @@ cdef void logistic_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil
 
 
 cdef void normal_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
-    """Solve for the step over which the cumulative hazard rises by `gain`, by Halley's method.
-
-    It starts from a, or from 0 and in either direction if the interval contains 0.
-    """
+    """Step from a, or from 0 and in either direction if the interval contains 0."""
     cdef double[TILE] far_tail, near_tail, near_excess, gain, sign, start, excess
-    cdef Py_ssize_t i, _
-    cdef double a, u, w, mass, before, after, part, hazard, x, rise, newton
+    cdef Py_ssize_t i
+    cdef double a, u, w, mass, before, after, part, hazard, x
+    assume_rows(n)
     for i in range(n):
         far_tail[i] = vexp(-0.5 * at_most(t.w[i], 1e201) * (t.a[i] + t.b[i]))
     for i in range(n):
@@ -167,25 +163,35 @@ cdef void normal_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
         near_excess[i] = 0.7978845608028654 if a < 0.0 else near_excess[i]
     for i in range(n):
         gain[i] = -log_in_range(gain[i], excess[i])
-    for i in range(n):  # a first guess, from a hazard that rises in a straight line
-        hazard = start[i] + near_excess[i]
-        draws.step[i] = 2.0 * gain[i] / (
-            hazard + sqrt(hazard * (hazard + 2.0 * near_excess[i] * gain[i]))
-        )
-    for _ in range(3):
-        for i in range(n):
-            excess[i] = mean_excess(start[i] + draws.step[i])
-        for i in range(n):
-            x, hazard = draws.step[i], start[i] + near_excess[i]
-            rise = x + (excess[i] - near_excess[i])
-            newton = (
-                x * (start[i] + 0.5 * x) - gain[i]
-                + log_in_range(1.0 + rise / hazard, rise / hazard)
-            )
-            draws.step[i] = x - newton / (hazard + rise - 0.5 * newton * excess[i])
+    normal_advance(start, near_excess, gain, draws.step, n)
     for i in range(n):
         # Where the two tails would cancel, the density is a straight line to within 1e-10.
         u, w = draws.u[i], t.w[i]
         x = w * u * (1.0 - 0.5 * (1.0 - u) * w * (t.a[i] + 0.5 * w))
         draws.side[i] = -1.0 if (t.a[i] >= 0.0) | (w * (1.0 + t.b[i]) < 1e-5) else 0.0
         draws.step[i] = x if w * (1.0 + t.b[i]) < 1e-5 else sign[i] * draws.step[i]
+
+
+cdef void normal_advance(
+    const double* start, const double* excess, const double* gain, double* step, Py_ssize_t n
+) noexcept nogil:
+    """By Halley's method."""
+    cdef double[TILE] end_excess
+    cdef Py_ssize_t i, _
+    cdef double hazard, x, rise, newton
+    for i in range(n):  # a first guess, from a hazard that rises in a straight line
+        hazard = start[i] + excess[i]
+        step[i] = 2.0 * gain[i] / (
+            hazard + sqrt(hazard * (hazard + 2.0 * excess[i] * gain[i]))
+        )
+    for _ in range(3):
+        for i in range(n):
+            end_excess[i] = mean_excess(start[i] + step[i])
+        for i in range(n):
+            x, hazard = step[i], start[i] + excess[i]
+            rise = x + (end_excess[i] - excess[i])
+            newton = (
+                x * (start[i] + 0.5 * x) - gain[i]
+                + log_in_range(1.0 + rise / hazard, rise / hazard)
+            )
+            step[i] = x - newton / (hazard + rise - 0.5 * newton * end_excess[i])

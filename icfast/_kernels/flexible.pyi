@@ -4,7 +4,8 @@ from icfast._typing import Floats
 
 class MonotoneSpline(RowModel):
     def __init__(self, link: Link, knots: Floats, unit: float, roots: bool = False) -> None: ...
-    def basis(self, times: Floats) -> tuple[Floats, Floats]: ...
+
+class SplineHazard(MonotoneSpline): ...
 
 class PiecewiseHazard(RowModel):
     def __init__(

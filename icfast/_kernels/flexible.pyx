@@ -6,11 +6,11 @@ instead: these range over the whole line, and a maximum at a weight of 0 is a sm
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN
+from libc.math cimport INFINITY, NAN, fabs
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from icfast._kernels.arrays cimport doubles, new_matrix
+from icfast._kernels.arrays cimport doubles
 from icfast._kernels.links cimport Link, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, hessian_term, term_count
 from icfast._kernels.spline_basis cimport LogBounds, place_bounds, spline_basis
@@ -49,24 +49,33 @@ cdef class MonotoneSpline(Flexible):
         super().__init__(knots, len(knots) - 1, len(knots), roots)
         self.link, self.per_unit = link, 1.0 / unit
 
-    def basis(self, times):
-        """Each curve, and its derivative by log time, at positive finite times: (curves, times)."""
-        cdef Py_ssize_t j, n, first, size = times.size, k = self.n_curves
-        cdef const double* t = doubles(times, size)
-        cdef cnp.ndarray both = new_matrix(2 * k, size), columns = new_matrix(2 * k, TILE)
-        cdef double* out = doubles(both, 0)
-        cdef double* held = doubles(columns, 0)
-        cdef LogBounds bounds
-        cdef Tile tile
-        with nogil:
-            for first from 0 <= first < size by TILE:
-                n = min(TILE, size - first)
-                tile = Tile(n, 0, t + first, t + first, NULL, NULL)
-                place_bounds(&tile, self.per_unit, &bounds)
-                spline_basis(self.knots, k, &bounds, n, held, held + k * TILE)
-                for j in range(2 * k):
-                    memcpy(out + j * size + first, held + j * TILE, 8 * n)
-        return both[:k], both[k:]
+    cdef void at_first_knot(self, Tile* tile, double* height) noexcept nogil:
+        """The link's argument there."""
+        cdef Py_ssize_t i, m = 0
+        cdef double[TILE] left, right
+        cdef const double* slopes = tile.inputs + TILE
+        cdef double third
+        for i in range(tile.n):
+            height[i] = tile.inputs[i]
+        while self.knots[m] < 0.0:
+            self.end_slopes(slopes, m, tile.n, left, right)
+            third = (self.knots[m + 1] - self.knots[m]) / 3.0
+            for i in range(tile.n):
+                height[i] -= third * (left[i] + slopes[m * TILE + i] + right[i])
+            m += 1
+
+    cdef void end_slopes(
+        self, const double* slopes, Py_ssize_t m, Py_ssize_t n, double* left, double* right
+    ) noexcept nogil:
+        """At the ends of span m, as spline_basis.pxd defines them."""
+        cdef Py_ssize_t i, before = max(m - 1, 0), after = min(m + 1, self.n_curves - 1)
+        cdef double length = self.knots[m + 1] - self.knots[m], own
+        cdef double to_before = length / (self.knots[m + 1] - self.knots[before])
+        cdef double to_after = length / (self.knots[after + 1] - self.knots[m])
+        for i in range(n):
+            own = slopes[m * TILE + i]
+            left[i] = own * (1.0 - to_before) + slopes[before * TILE + i] * to_before
+            right[i] = own * (1.0 - to_after) + slopes[after * TILE + i] * to_after
 
     cdef void standardise(
         self, Tile* tile, Work work, LogBounds* bounds, LinkTile* out, double* rise
@@ -116,6 +125,24 @@ cdef class MonotoneSpline(Flexible):
         differentiate_spline(tile, work, k, &link, rise)
         if self.roots:
             by_roots(tile.terms, tile.inputs + TILE, k, n, tile.order)
+
+
+cdef class SplineHazard(MonotoneSpline):
+    """Gives the hazard at an exact time in the log-probability's place."""
+
+    cdef void fill_with(self, Tile* tile, Work work) noexcept nogil:
+        cdef Py_ssize_t i, n = tile.n
+        cdef LogBounds bounds
+        cdef LinkTile link
+        cdef double[TILE] slope
+        cdef double log_unit = -vlog(self.per_unit)
+        self.standardise(tile, work, &bounds, &link, slope)
+        for i in range(n if self.link == Link.LOGISTIC else 0):
+            slope[i] /= 1.0 + vexp(-fabs(link.a[i]))
+            link.a[i] = at_most(link.a[i], 0.0)
+        for i in range(n):
+            link.a[i] = slope[i] * vexp(link.a[i] - (bounds.start[i] + log_unit))
+            tile.terms[i] = link.a[i] if slope[i] > 0.0 else 0.0
 
 
 cdef class PiecewiseHazard(Flexible):

@@ -11,12 +11,12 @@ Both walk the pieces from the lower bound, so that a narrow interval keeps its d
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, fabs
 
-from icfast._kernels.draws cimport Draws, grown, inside, link_steps, open_unit
+from icfast._kernels.draws cimport Draws, cut_exponential, grown, inside, link_steps, open_unit
 from icfast._kernels.flexible cimport MonotoneSpline, PiecewiseHazard, Work
 from icfast._kernels.links cimport Link, LinkTile
 from icfast._kernels.row_model cimport TILE, Tile
 from icfast._kernels.spline_basis cimport LogBounds
-from icfast._kernels.vecmath cimport at_least, at_most, decay, log_in_range
+from icfast._kernels.vecmath cimport at_least, at_most
 from icfast._kernels.weights cimport combine
 
 
@@ -63,33 +63,6 @@ cdef class SplineInverse(MonotoneSpline):
             times[i] = t if (rise[i] > 0.0) | (tile.lower[i] == tile.upper[i]) else NAN
         for i in range(n):
             tile.terms[i] = times[i]
-
-    cdef void at_first_knot(self, Tile* tile, double* height) noexcept nogil:
-        cdef Py_ssize_t i, m = 0
-        cdef double[TILE] left, right
-        cdef const double* slopes = tile.inputs + TILE
-        cdef double third
-        for i in range(tile.n):
-            height[i] = tile.inputs[i]
-        while self.knots[m] < 0.0:
-            self.end_slopes(slopes, m, tile.n, left, right)
-            third = (self.knots[m + 1] - self.knots[m]) / 3.0
-            for i in range(tile.n):
-                height[i] -= third * (left[i] + slopes[m * TILE + i] + right[i])
-            m += 1
-
-    cdef void end_slopes(
-        self, const double* slopes, Py_ssize_t m, Py_ssize_t n, double* left, double* right
-    ) noexcept nogil:
-        """At the ends of span m, as spline_basis.pxd defines them."""
-        cdef Py_ssize_t i, before = max(m - 1, 0), after = min(m + 1, self.n_curves - 1)
-        cdef double length = self.knots[m + 1] - self.knots[m], own
-        cdef double to_before = length / (self.knots[m + 1] - self.knots[before])
-        cdef double to_after = length / (self.knots[after + 1] - self.knots[m])
-        for i in range(n):
-            own = slopes[m * TILE + i]
-            left[i] = own * (1.0 - to_before) + slopes[before * TILE + i] * to_before
-            right[i] = own * (1.0 - to_after) + slopes[after * TILE + i] * to_after
 
     cdef void plan_draws(
         self, Tile* tile, Work work, const double* at_first, double* rise, Walk* walk
@@ -197,8 +170,7 @@ cdef class PiecewiseInverse(PiecewiseHazard):
             gain[i], times[i] = given[i], tile.lower[i]
             whole[i] = INFINITY if tile.upper[i] == INFINITY else whole[i]
         for i in range(n if self.draws else 0):
-            t = open_unit(given[i]) * decay(whole[i]).gone
-            gain[i] = -log_in_range(1.0 - t, -t)
+            gain[i] = cut_exponential(open_unit(given[i]), whole[i])
         for j in range(k):
             left = self.knots[j - 1] if j else 0.0
             right = self.knots[j] if j < k - 1 else INFINITY

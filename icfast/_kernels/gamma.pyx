@@ -20,7 +20,8 @@ cdef struct Work:
 
 
 cdef class GammaRows(RowModel):
-    """Inputs are shape and rate or, given a fit's `unit`, -log(rate * unit) and log(shape)."""
+    """Inputs are shape, rate and the log of a further factor on the rate or, given a fit's `unit`,
+    -log(rate * unit) and log(shape)."""
 
     cdef bint fitted
     cdef double per_unit
@@ -28,7 +29,7 @@ cdef class GammaRows(RowModel):
     def __init__(self, unit=None):
         self.fitted = unit is not None
         self.per_unit = 1.0 / unit if self.fitted else 1.0
-        self.n_params = self.n_inputs = 2
+        self.n_params, self.n_inputs = 2, 2 if self.fitted else 3
         self.cost = 60
 
     cdef void fill(self, Tile* tile) noexcept nogil:
@@ -43,7 +44,7 @@ cdef class GammaRows(RowModel):
                 work.per_unit[i], work.row.q[i] = per_unit, 1.0 / work.c[i]
         else:
             for i in range(tile.n):
-                work.c[i], work.shift[i] = sqrt(first[i]), 0.0
+                work.c[i], work.shift[i] = sqrt(first[i]), -second[TILE + i]
                 work.per_unit[i], work.row.q[i] = second[i] / first[i], 1.0 / work.c[i]
         evaluate(tile, &work, BY_SHAPE)
         if tile.order and self.fitted:

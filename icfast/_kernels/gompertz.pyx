@@ -5,11 +5,13 @@ A row is survival to its lower bound, times an event within the hazard that accr
 second factor is a left-censored row of the extreme-value link, and 1 if there is no upper bound.
 """
 
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs, log
 
+from icfast._kernels.draws cimport cut_exponential, inside, open_unit
 from icfast._kernels.links cimport EXTREME, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, copy_terms
-from icfast._kernels.vecmath cimport Decay, at_least, decay, vexp, vlog
+from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_near_one, vexp, vlog
 
 
 cdef struct Exposure:
@@ -30,7 +32,8 @@ cdef struct Work:
 
 
 cdef class GompertzRows(RowModel):
-    """Inputs are shape and rate or, given a fit's `unit`, log(rate * unit) and shape * unit."""
+    """Inputs are shape, rate and the log of a further factor on the rate or, given a fit's `unit`,
+    log(rate * unit) and shape * unit."""
 
     cdef bint fitted
     cdef double unit
@@ -38,28 +41,106 @@ cdef class GompertzRows(RowModel):
     def __init__(self, unit=None):
         self.fitted = unit is not None
         self.unit = unit if self.fitted else 1.0
-        self.n_params = self.n_inputs = 2
+        self.n_params, self.n_inputs = 2, 2 if self.fitted else 3
         self.cost = 10
 
     cdef void fill(self, Tile* tile) noexcept nogil:
         cdef Work work
-        cdef const double* first = tile.inputs
-        cdef const double* second = tile.inputs + TILE
-        cdef bint fitted = self.fitted
         cdef double per_unit = 1.0 / self.unit, log_unit = log(self.unit)
-        cdef Py_ssize_t i
-        for i in range(tile.n):
-            work.shape[i] = second[i] if fitted else first[i]
-            work.log_rate[i] = first[i] if fitted else vlog(second[i])
+        read_inputs(tile, &work, self.fitted)
         place_events(tile, &work, per_unit)
         link_terms(EXTREME, &work.link, tile.n, tile.order > 0)
         if tile.order:
             add_survival(tile, &work, per_unit, log_unit, True)
         else:
             add_survival(tile, &work, per_unit, log_unit, False)
-        if tile.order and not fitted:
+        if tile.order and not self.fitted:
             convert_to_rate(tile, &work)
         copy_terms(work.terms[0], 2, tile)
+
+
+cdef class GompertzInverse(GompertzRows):
+    """Takes one more input, and gives a time in the log-probability's place.
+
+    With `draws`, that input is a uniform number. Otherwise it is a cumulative hazard, and the
+    lower bound is 0. Those who reach a lower bound are Gompertz again, at a new rate.
+    """
+
+    cdef bint draws
+
+    def __init__(self, bint draws):
+        super().__init__()
+        self.draws, self.n_inputs = draws, self.n_inputs + 1
+
+    cdef void fill(self, Tile* tile) noexcept nogil:
+        cdef Work work
+        cdef const double* given = tile.inputs + 3 * TILE
+        cdef double[TILE] needed, times
+        cdef Py_ssize_t i, n = tile.n
+        cdef double t
+        read_inputs(tile, &work, False)
+        if self.draws:
+            draw_exposures(tile, &work, given, needed)
+        else:
+            for i in range(n):
+                needed[i] = vlog(given[i]) - work.log_rate[i]
+        durations(work.shape, needed, n, times)
+        for i in range(n if self.draws else 0):
+            t = at_most(tile.lower[i] + times[i], INFINITY if work.shape[i] < 0.0 else DBL_MAX)
+            times[i] = inside(t, tile.lower[i], tile.upper[i])
+        for i in range(n):
+            tile.terms[i] = times[i]
+
+
+cdef inline void read_inputs(Tile* tile, Work* work, bint fitted) noexcept nogil:
+    cdef const double* inputs = tile.inputs
+    cdef Py_ssize_t i
+    if fitted:
+        for i in range(tile.n):
+            work.log_rate[i], work.shape[i] = inputs[i], inputs[TILE + i]
+    else:
+        for i in range(tile.n):
+            work.shape[i] = inputs[i]
+            work.log_rate[i] = vlog(inputs[TILE + i]) + inputs[2 * TILE + i]
+
+
+cdef inline void draw_exposures(
+    Tile* tile, Work* work, const double* uniform, double* out
+) noexcept nogil:
+    """The log of the exposure from the lower bound to each draw."""
+    cdef double[TILE] log_rate, whole, gain
+    cdef Py_ssize_t i
+    for i in range(tile.n):
+        log_rate[i] = work.log_rate[i] + work.shape[i] * tile.lower[i]
+        whole[i] = exposure(work.shape[i], tile.upper[i] - tile.lower[i]).log
+    for i in range(tile.n):
+        gain[i] = vexp(log_rate[i] + whole[i])
+        gain[i] = INFINITY if tile.upper[i] == INFINITY else gain[i]
+    for i in range(tile.n):
+        whole[i] = whole[i] if gain[i] < 1e-17 else -log_rate[i]
+        gain[i] = (
+            open_unit(uniform[i]) if gain[i] < 1e-17
+            else cut_exponential(open_unit(uniform[i]), gain[i])
+        )
+    for i in range(tile.n):
+        out[i] = vlog(gain[i]) + whole[i]
+
+
+cdef inline void durations(
+    const double* shape, const double* log_exposure, Py_ssize_t n, double* out
+) noexcept nogil:
+    """The inverse of `exposure`, log1p(shape exposure) / shape; infinite beyond its range."""
+    cdef double[TILE] linear, log_growth
+    cdef Py_ssize_t i
+    cdef double growth, t
+    for i in range(n):
+        linear[i] = vexp(log_exposure[i])
+    for i in range(n):
+        log_growth[i] = log_exposure[i] + vlog(fabs(shape[i]))
+    for i in range(n):
+        growth = at_least(shape[i] * linear[i], -1.0)
+        t = log_growth[i] if growth > 1e17 else log_near_one(1.0 + growth, growth)
+        out[i] = t / shape[i] if fabs(growth) > 1e-17 else linear[i]
 
 
 cdef inline Exposure exposure(double shape, double time) noexcept nogil:

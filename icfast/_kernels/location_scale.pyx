@@ -15,7 +15,7 @@ from icfast._kernels.vecmath cimport at_least, at_most, vexp, vlog
 cdef class LocationScale(RowModel):
     """Without `free_slope`, the second input of a fit's form is absent and c is 1.
 
-    With `offset_shifts_time`, the LINEAR form takes the offset as its shift.
+    With `offset_shifts_time`, a LINEAR, SHAPE_SCALE or RATE form takes the shift as one more input.
     """
 
     def __init__(
@@ -26,7 +26,7 @@ cdef class LocationScale(RowModel):
         self.per_unit, self.origin = 1.0 / unit, origin
         self.n_params = self.n_inputs = 2 if free_slope and form != RATE else 1
         self.cost = 5
-        if offset_shifts_time and form == LINEAR:
+        if offset_shifts_time and form in (LINEAR, SHAPE_SCALE, RATE):
             self.offset_input = self.n_params
             self.n_inputs += 1
 

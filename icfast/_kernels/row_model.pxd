@@ -1,4 +1,16 @@
 # What a family must supply: the log-probability of each row of a tile, and its derivatives.
+# Kernels of draws, quantiles and areas have the same form, with their result as the only term.
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define icfast_assume_rows(n) do { if ((n) < 1) __builtin_unreachable(); } while (0)
+    #else
+    #define icfast_assume_rows(n) ((void)0)
+    #endif
+    """
+    # A tile is never empty. Unless told so, GCC warns that arrays filled by a loop may be unset.
+    void assume_rows "icfast_assume_rows"(Py_ssize_t n) noexcept nogil
 
 cdef enum:
     TILE = 256  # rows handled at once; their working arrays stay in the first-level cache

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from icfast._kernels import rowwise
 from icfast._kernels.row_model import RowModel
-from icfast._kernels.threads import map_blocks, thread_count
-from icfast._typing import Floats, UserData
+from icfast._kernels.threads import thread_count
+from icfast._typing import Floats, Mask, UserData
 from icfast.distributions import generic
+from icfast.distributions.blocks import in_blocks, shaped
+from icfast.distributions.evaluation import INFINITY, LARGEST, ZERO, run_kernel
 from icfast.distributions.parameters import Batch, require
 from icfast.inputs.bounds import read_bounds
 from icfast.inputs.numbers import as_floats
-
-BLOCK_NANOSECONDS = 200_000  # long enough to hide the handover between threads
 
 
 class Distribution(Batch):
@@ -69,45 +67,45 @@ class Distribution(Batch):
         """``logp, grad, hess``, where ``hess[..., j, k]`` is by the j-th and k-th parameters."""
         return self._read_log_prob(lower, upper, 2, n_threads)
 
-    @np.errstate(all="ignore")
     def cumulative_hazard(self, t: UserData) -> Floats:
         """-log P(T > t)."""
-        t, shape = self._read_times(t)
-        return _shaped(self._cumulative_hazard(np.maximum(t, self._origin)), shape)
+        return self._at_times(t, _hazard_by)
 
     def survival(self, t: UserData) -> Floats:
         """P(T > t)."""
-        return np.exp(-self.cumulative_hazard(t))
+        return self._at_times(t, lambda d, t: np.exp(-_hazard_by(d, t)))
 
     def cdf(self, t: UserData) -> Floats:
         """P(T <= t)."""
-        return -np.expm1(-self.cumulative_hazard(t))
+        return self._at_times(t, lambda d, t: -np.expm1(-_hazard_by(d, t)))
 
-    @np.errstate(all="ignore")
     def hazard(self, t: UserData) -> Floats:
         """The density over the survival function; at 0 and at infinity, its limit."""
-        t, shape = self._read_times(t)
-        hazard = self._hazard(np.maximum(t, self._origin))
-        return _shaped(np.where(t < self._origin, 0.0, hazard), shape)
+        return self._at_times(
+            t, lambda d, t: np.where(t < d._origin, 0.0, d._hazard(np.maximum(t, d._origin)))
+        )
 
-    @np.errstate(all="ignore")
     def quantile(self, q: UserData) -> Floats:
         """The time by which a share `q` of events have happened."""
         q = as_floats(q, "q")
         require((q >= 0) & (q <= 1), "q", "a probability, from 0 to 1")
-        shape = self._broadcast(q=q)
-        return _shaped(self._inverse_cumulative_hazard(-np.log1p(-q)), shape)
+        return in_blocks(
+            lambda d, q: d._inverse_cumulative_hazard(-np.log1p(-q)),
+            self,
+            [q],
+            self._broadcast(q=q),
+        )
 
     @np.errstate(all="ignore")
     def mean(self) -> Floats:
         """E[T], which may be infinite."""
-        return _shaped(self._mean(), self.batch_shape)
+        return shaped(self._mean(), self.batch_shape)
 
     @np.errstate(all="ignore")
     def restricted_mean(self, t: UserData) -> Floats:
         """E[min(T, t)]: for positive times, the area under the survival curve up to `t`."""
         t, shape = self._read_times(t)
-        return _shaped(np.minimum(t, self._restricted_mean(np.maximum(t, self._origin))), shape)
+        return shaped(np.minimum(t, self._restricted_mean(np.maximum(t, self._origin))), shape)
 
     @np.errstate(all="ignore")
     def sample(
@@ -171,16 +169,37 @@ class Distribution(Batch):
         self, lower: Floats, upper: Floats, order: int = 0, n_threads: int | None = None
     ) -> tuple[Floats, ...]:
         """The log-probability of canonical bounds, and its derivatives up to `order`."""
+        terms = self._held_terms(lower, upper, order, n_threads)
+        for k, term in enumerate(terms[1:] if self._factored else (), 1):
+            for index in np.ndindex(term.shape[-k:]):
+                if power := index.count(term.shape[-1] - 1):  # the factored parameter is the last
+                    term[..., *index] = self._times_factor(term[..., *index], -power)
+        return terms
+
+    def _held_terms(
+        self, lower: Floats, upper: Floats, order: int, n_threads: int | None = None
+    ) -> tuple[Floats, ...]:
+        """The kernel's own, with derivatives by the parameters as they are held."""
         kernel, shape = self._kernel(), self._broadcast(lower=lower, upper=upper)
-        columns = self._columns(lower, upper, shape)
         terms = tuple(np.empty(shape + (kernel.n_params,) * k) for k in range(order + 1))
-        run_kernel(kernel, columns, terms, n_threads)
+        run_kernel(kernel, [lower, upper, *self._inputs()], terms, n_threads)
         return terms
 
     def _cumulative_hazard(self, t: Floats) -> Floats:
         """At times from the origin to infinity, both included."""
-        (log_survival,) = self._log_prob(np.minimum(t, generic.LARGEST), np.array(np.inf))
-        return np.where(t == np.inf, np.inf, 0.0 - log_survival)
+        (log_survival,) = self._log_prob(np.minimum(t, LARGEST), INFINITY)
+        hazard = np.subtract(0.0, log_survival, out=log_survival)
+        if (endless := t == np.inf).any():
+            return np.where(endless & self._always_happens(), np.inf, hazard)
+        return hazard
+
+    def _log_cdf(self, t: Floats) -> Floats:
+        """At times after the origin."""
+        return self._log_prob(np.array(self._origin), t)[0]
+
+    def _always_happens(self) -> Mask | bool:
+        """Whether the event is certain; if not, the hazard has ceased by the largest double."""
+        return True
 
     def _hazard(self, t: Floats) -> Floats:
         """This form loses digits as the cumulative hazard grows, and has no limits at the ends."""
@@ -191,7 +210,7 @@ class Distribution(Batch):
         return generic.invert_cumulative_hazard(self, hazard)
 
     def _mean(self) -> Floats:
-        return self._restricted_mean(np.array(np.inf))
+        return self._restricted_mean(INFINITY)
 
     def _restricted_mean(self, t: Floats) -> Floats:
         return generic.restricted_mean(self, t)
@@ -205,16 +224,16 @@ class Distribution(Batch):
     def _origin(self) -> float:
         return 0.0 if self.positive else -np.inf
 
-    def _columns(self, lower: Floats, upper: Floats, shape: tuple[int, ...]) -> list[Floats]:
-        """Bounds and inputs as kernels take them: contiguous, of one value or of every row."""
-        return [
-            np.ascontiguousarray(
-                column
-                if column.size == 1 or column.shape == shape
-                else np.broadcast_to(column, shape)
-            )
-            for column in (lower, upper, *self._inputs())
-        ]
+    def _invert(
+        self, kernel: RowModel, lower: Floats, upper: Floats, given: Floats, n_threads: int | None
+    ) -> Floats:
+        """Overwrite `given`, the last input of a kernel of draws or quantiles, with its times."""
+        run_kernel(kernel, [lower, upper, *self._inputs(), given], [given], n_threads)
+        return given
+
+    def _quantile_by(self, kernel: RowModel, level: Floats) -> Floats:
+        level = np.broadcast_to(level, self._broadcast(level=level)).copy()
+        return self._invert(kernel, ZERO, INFINITY, level, None)
 
     def _read_log_prob(
         self, lower: UserData, upper: UserData, order: int, n_threads: int | None
@@ -224,6 +243,10 @@ class Distribution(Batch):
         lower, upper = read_bounds(lower, upper, positive=self.positive, n_threads=n_threads)
         logp, *derivatives = self._log_prob(lower, upper, order, n_threads)
         return (logp[()], *derivatives)
+
+    def _at_times(self, given: UserData, curve: Callable[[Distribution, Floats], Floats]) -> Floats:
+        t, shape = self._read_times(given)
+        return in_blocks(curve, self, [t], shape)
 
     def _read_times(self, given: UserData) -> tuple[Floats, tuple[int, ...]]:
         t = as_floats(given, "t")
@@ -243,18 +266,5 @@ class Distribution(Batch):
             ) from None
 
 
-def run_kernel(
-    kernel: RowModel, columns: Sequence[Floats], outputs: Sequence[Floats], n_threads: int | None
-) -> None:
-    """Fill `outputs`: the kernel's value, then perhaps its gradient and Hessian."""
-    value, grad, hess = outputs[0], *[*outputs[1:], None, None][:2]
-    work = partial(rowwise.log_prob, kernel, columns, value, grad, hess)
-    map_blocks(work, value.size, BLOCK_NANOSECONDS // kernel.cost, n_threads)
-
-
-def _shaped(values: Floats, shape: tuple[int, ...]) -> Floats:
-    """A new array of the full shape, or a scalar."""
-    values = np.asarray(values)
-    if values.shape != shape or not values.flags.writeable:
-        values = np.broadcast_to(values, shape).copy()
-    return values[()]
+def _hazard_by(d: Distribution, t: Floats) -> Floats:
+    return d._cumulative_hazard(np.maximum(t, d._origin))

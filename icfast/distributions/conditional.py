@@ -9,6 +9,7 @@ import numpy as np
 from icfast._typing import Floats, UserData
 from icfast.distributions import generic
 from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import INFINITY
 from icfast.distributions.parameters import brief, require
 
 
@@ -44,7 +45,7 @@ class Conditional(Distribution):
         past = upper <= self._start
         lower, upper = np.maximum(lower, self._start), np.where(past, np.inf, upper)
         inside = self.whole._log_prob(lower, upper, order, n_threads)
-        beyond = self.whole._log_prob(self._start, np.array(np.inf), order, n_threads)
+        beyond = self.whole._log_prob(self._start, INFINITY, order, n_threads)
         logp, *derivatives = (a - b for a, b in zip(inside, beyond, strict=True))
         return (np.where(past, -np.inf, logp), *derivatives)
 

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
+from icfast._kernels.areas import PiecewiseArea, SplineArea
+from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard, SplineHazard
 from icfast._kernels.flexible_inverse import PiecewiseInverse, SplineInverse
 from icfast._kernels.links import Link
 from icfast._kernels.row_model import RowModel
-from icfast._typing import Floats, UserData
-from icfast.distributions.base import Distribution, run_kernel
-from icfast.distributions.generic import LARGEST, restricted_mean
+from icfast._typing import Floats, Mask, UserData
+from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import LARGEST, SMALLEST, evaluate
+from icfast.distributions.generic import require_drawn
 from icfast.distributions.links import STANDARD
 from icfast.distributions.parameters import Parameter, brief, require
-from icfast.distributions.tabulation import shared_means
+from icfast.distributions.tabulation import means_by_level
 from icfast.inputs.numbers import as_floats
 
 MAX_KNOTS = 100  # a row's Hessian grows with the square of their number
 LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
-SMALLEST = np.finfo(float).smallest_subnormal
 
 
 def read_knots(given: UserData) -> Floats:
@@ -58,9 +59,10 @@ class _WithKnots(Distribution):
                 f"{name} must have {size} values on its last axis for {len(self.knots)} knots; "
                 f"its shape is {weights.shape}."
             )
+        weights = np.moveaxis(weights, -1, 0).copy()
         valid = (weights >= 0) & (weights < np.inf)
-        require(np.asarray(valid.all(axis=-1)), name, "finite and not negative")
-        self._values |= {f"{name}[{j}]": weights[..., j].copy() for j in range(size)}
+        require(valid.all(axis=0), name, "finite and not negative")
+        self._values |= {f"{name}[{j}]": weights[j, ...] for j in range(size)}
         self._batch_shape = self._broadcast(**self._values)
 
     def _weights(self) -> list[Floats]:
@@ -72,18 +74,12 @@ class _WithKnots(Distribution):
     def _inverse_kernel(self, draws: bool) -> RowModel:
         raise NotImplementedError
 
-    def _time_of(self, height: Floats) -> Floats:
-        """The first time at which the family's curve reaches `height`."""
-        t = np.broadcast_to(height, self._broadcast(height=height)).copy()
-        columns = [*self._columns(np.array(0.0), np.array(np.inf), t.shape), t]
-        run_kernel(self._inverse_kernel(draws=False), columns, [t], None)
-        return t
+    def _always_happens(self) -> Mask:
+        return self._weights()[-1] > 0
 
     def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
-        columns = [*self._columns(lower, upper, uniform.shape), uniform]
-        run_kernel(self._inverse_kernel(draws=True), columns, [uniform], n_threads)
-        require(~np.isnan(uniform), "(lower, upper]", "an interval in which the event can happen")
-        return uniform
+        t = self._invert(self._inverse_kernel(draws=True), lower, upper, uniform, n_threads)
+        return require_drawn(t)
 
 
 class PiecewiseExponential(_WithKnots):
@@ -119,33 +115,22 @@ class PiecewiseExponential(_WithKnots):
     def _kernel(self) -> PiecewiseHazard:
         return PiecewiseHazard(self.knots, with_eta=False)
 
-    def _pieces(self) -> list[tuple[float, float, Floats]]:
-        return list(zip([0.0, *self.knots], [*self.knots, np.inf], self._weights(), strict=True))
-
-    def _cumulative_hazard(self, t: Floats) -> Floats:
-        total = np.zeros(self._broadcast(t=t))
-        for left, right, rate in self._pieces():
-            total += _times(rate, np.clip(t, left, right) - left)
-        return total
-
     def _hazard(self, t: Floats) -> Floats:
-        return np.select([t <= right for _, right, _ in self._pieces()], self._weights())
+        first, *later = self._weights()
+        hazard = np.broadcast_to(first, self._broadcast(t=t)).copy()
+        for knot, rate in zip(self.knots, later, strict=True):
+            hazard *= t <= knot  # arithmetic is quicker than choosing
+            hazard += rate * (t > knot)
+        return hazard
 
     def _inverse_kernel(self, draws: bool) -> PiecewiseInverse:
         return PiecewiseInverse(self.knots, draws)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        return self._time_of(hazard)
+        return self._quantile_by(self._inverse_kernel(draws=False), hazard)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        area, before = np.zeros(self._broadcast(t=t)), np.zeros(())
-        for left, right, rate in self._pieces():
-            length = np.clip(t, left, right) - left
-            gain = _times(rate, length)
-            within = np.where(gain < 1e-17, length, -np.expm1(-gain) / rate)
-            area += np.where(within == np.inf, within, np.exp(-before) * within)
-            before = before + gain
-        return area
+        return evaluate(PiecewiseArea(self.knots), *self._inputs(), at=t)
 
 
 class Spline(_WithKnots):
@@ -205,39 +190,23 @@ class Spline(_WithKnots):
     def _inverse_kernel(self, draws: bool) -> SplineInverse:
         return SplineInverse(LINKS[self.model], *_log_axis(self.knots), draws)
 
-    def _curve(self, t: Floats) -> tuple[Floats, Floats]:
-        """The spline and its derivative by log time, with their limits at 0 and infinity."""
-        weights, bases = self._weights(), self._kernel().basis(np.ravel(t.clip(SMALLEST, LARGEST)))
-        level, slope = (
-            sum(w * curve.reshape(t.shape) for w, curve in zip(weights, basis, strict=True))
-            for basis in bases
-        )
-        if (at_end := (t == 0) | (t == np.inf)).any():
-            level = np.where(at_end & (slope > 0), np.log(t), level)
-        return self.intercept + level, np.asarray(slope)
-
-    def _cumulative_hazard(self, t: Floats) -> Floats:
-        z = np.where(t == 0, -np.inf, self._curve(t)[0])
-        return np.exp(z) if self.model == "ph" else np.logaddexp(0.0, z)
-
     def _hazard(self, t: Floats) -> Floats:
-        z, slope = self._curve(t)
-        by_z = z if self.model == "ph" else -np.logaddexp(0.0, -z)
-        hazard = slope * np.exp(by_z - np.log(t))
-        if not (undefined := np.isnan(hazard)).any():
+        kernel = SplineHazard(LINKS[self.model], *_log_axis(self.knots))
+        hazard = evaluate(kernel, *self._inputs(), at=t.clip(SMALLEST, LARGEST))
+        if not (at_end := (t == 0) | (t == np.inf)).any():
             return hazard
-        # At 0 or infinity, the hazard is a power of time that starts from the outer knot.
-        knot = np.where(t == 0, self.knots[0], self.knots[-1])
-        limit = slope * np.exp(self._curve(knot)[0]) / knot * t ** (slope - 1)
-        return np.where(undefined, np.where(slope == 0, 0.0, limit), hazard)
+        # At both ends the hazard is a power of time, unless the curve is flat there.
+        slope = np.where(t == 0, self._weights()[0], self._weights()[-1])
+        power = np.where((t > 0) & (self.model == "po"), -1.0, slope - 1)
+        return np.where(at_end & (slope > 0) & (power != 0), t**power, hazard)
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        return self._time_of(STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard))
+        z = STANDARD[LINKS[self.model]].inverse_cumulative_hazard(hazard)
+        return self._quantile_by(self._inverse_kernel(draws=False), z)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return shared_means(restricted_mean, self, t, "intercept")
-
-
-def _times(rate: Floats, length: Floats) -> Floats:
-    """A rate of 0 adds nothing, even over an infinite length."""
-    return np.where(rate == 0, 0.0, rate * length) if (length == np.inf).any() else rate * length
+        kernel = SplineArea(LINKS[self.model], *_log_axis(self.knots))
+        intercept, *slopes = self._inputs()
+        return means_by_level(
+            lambda level, t, *slopes: evaluate(kernel, level, *slopes, at=t), intercept, t, *slopes
+        )

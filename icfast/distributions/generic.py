@@ -11,15 +11,16 @@ import numpy as np
 
 from icfast._blocks import map_rows
 from icfast._typing import Floats, Indices, Mask
+from icfast.distributions.blocks import in_blocks
+from icfast.distributions.evaluation import LARGEST, SMALLEST
 from icfast.distributions.parameters import require
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
 
-LARGEST = np.finfo(float).max
 # Quadrature starts with panels between these cumulative hazards, so that it misses no steep fall.
 PANEL_HAZARDS = np.array([1e-17, 1e-6, 0.02, 1.0, 6.0, 40.0, 1500.0])
-QUADRATURE_ROWS, DRAW_ROWS = 1024, 16_000  # at a time, which bounds the memory
+QUADRATURE_ROWS = 1024  # at a time, which bounds the memory
 
 
 def first_time(reached: Callable[[Floats], Mask], lower: Floats, upper: Floats) -> Floats:
@@ -43,17 +44,14 @@ def draw(
     d: Distribution, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None
 ) -> Floats:
     """The `uniform` quantiles of `d` within the bounds."""
-    shape = uniform.shape
+    t = in_blocks(_draw_rows, d, [lower, upper, uniform], uniform.shape, n_threads)
+    return require_drawn(np.asarray(t))
 
-    def work(block: slice) -> Floats:
-        rows = np.arange(block.start, block.stop)
-        part = d._rows(shape, rows) if d.batch_shape else d
-        return _draw_rows(part, *(_at(x, shape, block) for x in (lower, upper, uniform)))
 
-    t = np.concatenate(map_rows(work, uniform.size, DRAW_ROWS, n_threads))
-    possible = ~np.isnan(t).reshape(shape)
-    require(possible, "(lower, upper]", "an interval in which the event can happen")
-    return t.reshape(shape)
+def require_drawn(t: Floats) -> Floats:
+    """A draw is NaN if its interval has no probability."""
+    require(~np.isnan(t), "(lower, upper]", "an interval in which the event can happen")
+    return t
 
 
 def _draw_rows(d: Distribution, lower: Floats, upper: Floats, uniform: Floats) -> Floats:
@@ -68,7 +66,8 @@ def _draw_rows(d: Distribution, lower: Floats, upper: Floats, uniform: Floats) -
     t = np.where(lower == upper, upper, t)
     rows = np.flatnonzero(~resolved & (lower < upper))
     if rows.size:
-        t[rows] = _bisect(d._rows(t.shape, rows), lower[rows], upper[rows], uniform[rows])
+        own = (_at(x, t.shape, rows) for x in (lower, upper, uniform))
+        t.flat[rows] = _bisect(d._rows(t.shape, rows), *own)
     return t
 
 
@@ -88,6 +87,12 @@ def _bisect(d: Distribution, lower: Floats, upper: Floats, uniform: Floats) -> F
     return np.where(whole > -np.inf, first_time(reached, lower, upper), edge)
 
 
+def area_from_parts(d: Distribution, t: Floats, log_mean: Floats, biased: Distribution) -> Floats:
+    """E[min(T, t)] as the events by `t` and the survivors; `biased` has density t f(t) / mean."""
+    events = np.exp(log_mean + biased._log_cdf(np.maximum(t, SMALLEST)))
+    return events + np.minimum(t, LARGEST) * np.exp(-d._cumulative_hazard(t))
+
+
 def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> Floats:
     """E[min(T, t)] by adaptive quadrature of the survival function; 0 where not `wanted`."""
     shape = d._broadcast(t=t)
@@ -104,7 +109,7 @@ def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> F
 
 
 def _area_under_survival(d: Distribution, t: Floats) -> Floats:
-    floor = np.finfo(float).smallest_subnormal if d.positive else -LARGEST
+    floor = SMALLEST if d.positive else -LARGEST
     edges = d._inverse_cumulative_hazard(PANEL_HAZARDS[:, None])
     edges = np.clip(np.minimum(edges, t), floor, LARGEST / 8)
     kinks = np.clip(np.reshape(d._kinks, (-1, 1)), edges[0], edges[-1])
@@ -153,9 +158,8 @@ def _gauss_legendre() -> tuple[Floats, Floats]:
     return (nodes + 1) / 2, weights / 2
 
 
-def _at(values: Floats, shape: tuple[int, ...], rows: Indices | slice) -> Floats:
-    values = np.broadcast_to(values, shape)
-    return values.ravel()[rows] if values.flags.c_contiguous else values.flat[rows]
+def _at(values: Floats, shape: tuple[int, ...], rows: Indices) -> Floats:
+    return np.broadcast_to(values, shape).flat[rows]
 
 
 def _ordered(bits: Indices) -> Indices:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from icfast._kernels.gompertz import GompertzRows
-from icfast._typing import Floats, UserData
-from icfast.distributions import generic
+from icfast._kernels.areas import GompertzArea
+from icfast._kernels.gompertz import GompertzInverse, GompertzRows
+from icfast._typing import Floats, Mask, UserData
 from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import evaluate
 from icfast.distributions.parameters import Parameter
-from icfast.distributions.tabulation import shared_means
+from icfast.distributions.tabulation import means_by_level
 
 
 class Gompertz(Distribution):
@@ -40,43 +41,27 @@ class Gompertz(Distribution):
     def _kernel(self) -> GompertzRows:
         return GompertzRows()
 
-    @np.errstate(all="ignore")
-    def _cumulative_hazard(self, t: Floats) -> Floats:
-        hazard = self.rate * self._exposure(t)
-        # exp(shape t) can overflow although, times a small rate, it would not.
-        return np.where((hazard == np.inf) & (self.shape > 0), self._hazard(t) / self.shape, hazard)
+    def _inputs(self) -> list[Floats]:
+        return [self.shape, self._values["rate"], self._log_factor]
+
+    def _always_happens(self) -> Mask:
+        return self.shape >= 0
 
     def _hazard(self, t: Floats) -> Floats:
-        root = np.exp(np.where(self.shape == 0, 0.0, 0.5 * self.shape * t))
-        return self.rate * root * root
+        growth = np.where(self.shape == 0, 0.0, self.shape * t)
+        root = np.exp(0.5 * (growth + self._log_factor))  # finite wherever the product is
+        return self._values["rate"] * root * root
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        t = self._duration(hazard / self.rate)
-        overflowed = (np.log(hazard) + np.log(self.shape) - np.log(self.rate)) / self.shape
-        return np.where((t == np.inf) & (self.shape > 0), overflowed, t)
+        return self._quantile_by(GompertzInverse(draws=False), hazard)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return shared_means(Gompertz._area, self, t, "rate", log=True)
-
-    def _area(self, t: Floats) -> Floats:
-        endless = (self.shape < 0) & (t == np.inf)
-        return np.where(endless, np.inf, generic.restricted_mean(self, t, ~endless))
+        return means_by_level(
+            lambda log_rate, shape, t: evaluate(GompertzArea(), shape, log_rate, at=t),
+            self._log_of("rate"),
+            self.shape,
+            t,
+        )
 
     def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
-        # Those who reach `lower` are Gompertz again, at the rate that they have reached.
-        rate, exposure = self._hazard(lower), self._exposure(upper - lower)
-        gain = np.where(upper == np.inf, np.inf, rate * exposure)
-        uniform = np.maximum(uniform, 2.0**-54)
-        needed = -np.log1p(uniform * np.expm1(-gain)) / rate
-        wait = self._duration(np.where(gain < 1e-17, uniform * exposure, needed))
-        return np.minimum(np.fmax(lower + wait, np.nextafter(lower, np.inf)), upper)
-
-    def _exposure(self, t: Floats) -> Floats:
-        """The integral of exp(shape t) from 0."""
-        growth = self.shape * t
-        return np.where(abs(growth) > 1e-17, np.expm1(growth) / self.shape, t)
-
-    def _duration(self, exposure: Floats) -> Floats:
-        """The inverse of `_exposure`; infinite beyond its range."""
-        growth = np.maximum(self.shape * exposure, -1.0)
-        return np.where(abs(growth) > 1e-17, np.log1p(growth) / self.shape, exposure)
+        return self._invert(GompertzInverse(draws=True), lower, upper, uniform, n_threads)

@@ -9,8 +9,12 @@ from types import ModuleType
 
 import numpy as np
 
+from icfast._kernels.areas import ExtremeArea
 from icfast._kernels.links import Link
+from icfast._kernels.location_scale import Form, LocationScale
+from icfast._kernels.quantiles import NormalQuantile
 from icfast._typing import Floats
+from icfast.distributions.evaluation import INFINITY, ONE, ZERO, evaluate, run_kernel
 
 
 def special() -> ModuleType:
@@ -28,28 +32,32 @@ class Standard:
     restricted_mean: Callable[[Floats], Floats]
 
 
-def _extreme_restricted_mean(z: Floats) -> Floats:
-    return np.where(z < -40, z, -np.euler_gamma - special().exp1(np.exp(z)))
+def _normal_hazard(z: Floats) -> Floats:
+    """The derivative by mu of the log survival; far out, that is z itself."""
+    value, grad = np.empty(np.shape(z)), np.empty((*np.shape(z), 2))
+    kernel = LocationScale(Link.NORMAL, Form.MU_SIGMA, log_time=False)
+    run_kernel(kernel, [z, INFINITY, ZERO, ONE], [value, grad], None)
+    return np.maximum(grad[..., 0], z)
 
 
 def _normal_restricted_mean(z: Floats) -> Floats:
     x = np.minimum(abs(z), 40)
-    overshoot = np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi) - x * special().ndtr(-x)
+    overshoot = np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi) * (1 - x / _normal_hazard(x))
     return np.minimum(z, 0) - overshoot
 
 
 STANDARD = {
-    Link.EXTREME: Standard(-np.euler_gamma, np.exp, np.log, _extreme_restricted_mean),
+    Link.EXTREME: Standard(-np.euler_gamma, np.exp, np.log, lambda z: evaluate(ExtremeArea(), z)),
     Link.LOGISTIC: Standard(
         0.0,
         lambda z: 1 / (1 + np.exp(-z)),
         lambda hazard: hazard + np.log(-np.expm1(-hazard)),
-        lambda z: -np.logaddexp(0, -z),
+        lambda z: np.minimum(z, 0) - np.log1p(np.exp(-abs(z))),
     ),
     Link.NORMAL: Standard(
         0.0,
-        lambda z: math.sqrt(2 / math.pi) / special().erfcx(z * math.sqrt(0.5)),
-        lambda hazard: -special().ndtri_exp(-hazard),
+        _normal_hazard,
+        lambda hazard: evaluate(NormalQuantile(), hazard),
         _normal_restricted_mean,
     ),
 }

@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from icfast._kernels.areas import PowerArea
 from icfast._kernels.draws import LocationScaleDraws
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, UserData
-from icfast.distributions import generic
-from icfast.distributions.base import Distribution, run_kernel
-from icfast.distributions.gamma import ZERO, Gamma
+from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import evaluate, shared
+from icfast.distributions.generic import area_from_parts
 from icfast.distributions.links import STANDARD, special
 from icfast.distributions.parameters import Parameter
 
@@ -22,15 +23,14 @@ class _LocationScale(Distribution):
     _form: ClassVar[Form]
 
     def _kernel(self) -> LocationScale:
-        return LocationScale(self._link, self._form, self.positive)
+        shifted = bool(self._factored)
+        return LocationScale(self._link, self._form, self.positive, offset_shifts_time=shifted)
 
     def _draws_kernel(self) -> LocationScaleDraws:
-        return LocationScaleDraws(self._link, self._form, self.positive)
+        return LocationScaleDraws(self._link, self._form, self.positive, bool(self._factored))
 
     def _draw(self, lower: Floats, upper: Floats, uniform: Floats, n_threads: int | None) -> Floats:
-        columns = [*self._columns(lower, upper, uniform.shape), uniform]
-        run_kernel(self._draws_kernel(), columns, [uniform], n_threads)
-        return uniform
+        return self._invert(self._draws_kernel(), lower, upper, uniform, n_threads)
 
 
 class _MuSigma(_LocationScale):
@@ -70,11 +70,23 @@ class _ShapeScale(_LocationScale):
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
         z = STANDARD[self._link].inverse_cumulative_hazard(hazard)
-        return self.scale * np.exp(z / self.shape)
+        return self._scaled(z / self.shape)
 
-    def _power_hazard(self, t: Floats) -> Floats:
+    def _restricted_mean(self, t: Floats) -> Floats:
+        area = evaluate(PowerArea(self._link), self.shape, self._log_of("scale"), at=t)
+        return np.where(t == np.inf, self._mean(), area) if (t == np.inf).any() else area
+
+    def _scaled(self, log_ratio: Floats) -> Floats:
+        """The time at which log(t / scale) has this value."""
+        return self._values["scale"] * np.exp(log_ratio + self._log_factor)
+
+    def _log_ratio(self, t: Floats) -> Floats:
+        return np.log(t / self._values["scale"]) - self._log_factor
+
+    def _power_hazard(self, log_ratio: Floats) -> Floats:
         """The derivative of (t / scale)^shape."""
-        return self.shape / self.scale * (t / self.scale) ** (self.shape - 1)
+        growth = np.where(self.shape == 1, 0.0, (self.shape - 1) * log_ratio)
+        return self.shape / self._values["scale"] * np.exp(growth - self._log_factor)
 
 
 class Exponential(_LocationScale):
@@ -98,17 +110,21 @@ class Exponential(_LocationScale):
     def __init__(self, rate: UserData) -> None:
         super().__init__(rate=rate)
 
+    def _inputs(self) -> list[Floats]:
+        return [self._values["rate"], -self._log_factor] if self._factored else [self.rate]
+
     def _cumulative_hazard(self, t: Floats) -> Floats:
-        return self.rate * t
+        return self._times_factor(self._values["rate"] * t)
 
     def _hazard(self, t: Floats) -> Floats:
         return self.rate
 
     def _inverse_cumulative_hazard(self, hazard: Floats) -> Floats:
-        return hazard / self.rate
+        return self._times_factor(hazard / self._values["rate"], -1)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        return np.where(self.rate * t < 1e-17, t, -np.expm1(-self.rate * t) / self.rate)
+        hazard = self._cumulative_hazard(t)
+        return np.where(hazard < 1e-17, t, self._inverse_cumulative_hazard(-np.expm1(-hazard)))
 
 
 class Weibull(_ShapeScale):
@@ -129,18 +145,10 @@ class Weibull(_ShapeScale):
     _link = Link.EXTREME
 
     def _hazard(self, t: Floats) -> Floats:
-        return self._power_hazard(t)
+        return self._power_hazard(self._log_ratio(t))
 
     def _mean(self) -> Floats:
-        return self.scale * special().gamma(1 + 1 / self.shape)
-
-    def _restricted_mean(self, t: Floats) -> Floats:
-        hazard, power = self._cumulative_hazard(t), 1 / self.shape
-        (log_share,) = Gamma(np.minimum(power, 50), 1)._log_prob(ZERO, np.maximum(hazard, 1e-17))
-        area = self._mean() * np.exp(log_share)
-        overflows = self.shape < 0.02  # the gamma function, while its incomplete share underflows
-        area = np.where(overflows, generic.restricted_mean(self, t, overflows), area)
-        return np.where(hazard < 1e-17, t, area)
+        return self._scaled(special().gammaln(1 + 1 / shared(self.shape)))
 
 
 class LogLogistic(_ShapeScale):
@@ -161,28 +169,16 @@ class LogLogistic(_ShapeScale):
     _link = Link.LOGISTIC
 
     def _hazard(self, t: Floats) -> Floats:
-        odds = (t / self.scale) ** self.shape
-        return np.where(
-            odds < 1, self._power_hazard(t) / (1 + odds), self.shape / t / (1 + 1 / odds)
-        )
+        log_ratio = self._log_ratio(t)
+        early = self._power_hazard(log_ratio)
+        lesser_odds = np.exp(-self.shape * abs(log_ratio))
+        return np.where(log_ratio < 0, early, self.shape / t) / (1 + lesser_odds)
 
     def _mean(self) -> Floats:
+        shape = shared(self.shape)
         # sin(pi / shape), reflected so that it stays precise as the shape nears 1.
-        sine = np.sin(np.pi * np.minimum(1, self.shape - 1) / self.shape)
-        return np.where(self.shape > 1, self.scale * (np.pi / self.shape) / sine, np.inf)
-
-    def _restricted_mean(self, t: Floats) -> Floats:
-        hazard, power = self._cumulative_hazard(t), 1 / self.shape
-        early = hazard < 1  # give the incomplete beta function the argument that is not near 1
-        share = special().betainc(
-            np.where(early, power, 1 - power),
-            np.where(early, 1 - power, power),
-            np.where(early, -np.expm1(-hazard), np.exp(-hazard)),
-        )
-        area = self._mean() * np.where(early, share, 1 - share)
-        heavy = (self.shape < 1.05) & (t < np.inf)
-        area = np.where(heavy, generic.restricted_mean(self, t, heavy), area)
-        return np.where(hazard < 1e-17, t, np.where(t == np.inf, self._mean(), area))
+        sine = np.sin(np.pi * np.minimum(1, shape - 1) / shape)
+        return self._scaled(np.where(shape > 1, np.log(np.pi / shape / sine), np.inf))
 
 
 class LogNormal(_MuSigma):
@@ -213,9 +209,10 @@ class LogNormal(_MuSigma):
         return np.exp(self.mu + 0.5 * self.sigma**2)
 
     def _restricted_mean(self, t: Floats) -> Floats:
-        z = (np.log(t) - self.mu) / self.sigma
-        events = np.exp(self.mu + 0.5 * self.sigma**2 + special().log_ndtr(z - self.sigma))
-        return events + np.minimum(t, generic.LARGEST) * special().ndtr(-z)
+        variance = self.sigma**2
+        return area_from_parts(
+            self, t, self.mu + 0.5 * variance, self._replace(mu=self.mu + variance)
+        )
 
 
 class Normal(_WholeLine):

@@ -8,8 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._typing import Floats, Indices, Mask, UserData
+from icfast.distributions.evaluation import ZERO
 from icfast.inputs.messages import name_rows
 from icfast.inputs.numbers import as_floats
+
+WIDEST_LOG = 300.0  # of a parameter that is held as it is; its square is then finite too
 
 
 def require(valid: Mask | np.bool_, name: str, demand: str) -> None:
@@ -36,6 +39,9 @@ class Parameter:
         if instance is None:
             return self  # type: ignore[return-value]
         view = instance._values[self.name].view()
+        if self.name == instance._factored:
+            with np.errstate(over="ignore"):
+                view = np.asarray(view * np.exp(instance._log_factor))
         view.flags.writeable = False
         return view[()]
 
@@ -56,11 +62,42 @@ class Batch:
     """
 
     __iter__ = None  # indexing must not make a distribution look like a sequence
+    _factored: str | None = None  # the parameter that is its held value times exp(`_log_factor`)
 
     def __init__(self, **given: UserData) -> None:
         self._values = {name: getattr(type(self), name).read(given[name]) for name in given}
         self._batch_shape: tuple[int, ...] = ()
         self._batch_shape = self._broadcast(**self._values)
+
+    @classmethod
+    def _from_log(cls, name: str, log: Floats, **others: UserData) -> Self:
+        """With the parameter `name` given by its logarithm, as a fit has it.
+
+        Probabilities can be ordinary although the parameter is beyond floating point: a Gompertz
+        rate at the year 0, or the scale of a nearly flat curve. Such a row holds a 1 instead, and
+        the logarithm beside it.
+        """
+        wide = (abs(log) > WIDEST_LOG) & (abs(log) < np.inf)
+        if not wide.any():
+            return cls(**others, **{name: np.exp(log)})
+        batch = cls(**others, **{name: np.exp(np.where(wide, 0.0, log))})
+        batch._factored, batch._values["log factor"] = name, np.where(wide, log, 0.0)
+        return batch
+
+    @property
+    def _log_factor(self) -> Floats:
+        return self._values.get("log factor", ZERO)
+
+    def _times_factor(self, x: Floats, power: int = 1) -> Floats:
+        """x exp(`_log_factor`)^power, where the exponential alone may overflow."""
+        if not self._factored:
+            return x
+        with np.errstate(all="ignore"):
+            product = np.sign(x) * np.exp(np.log(abs(x)) + power * self._log_factor)
+        return np.where(self._log_factor == 0, x, product)
+
+    def _log_of(self, name: str) -> Floats:
+        return np.log(self._values[name]) + (self._log_factor if name == self._factored else 0.0)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -73,8 +110,15 @@ class Batch:
         return self._select(shape, key, np.broadcast_to(0, shape)[key].shape)
 
     def __repr__(self) -> str:
-        shown = (f"{name}={brief(values)}" for name, values in self._values.items())
+        names = (name for name in self._values if name != "log factor")
+        shown = (f"{name}={brief(getattr(self, name))}" for name in names)
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _replace(self, **values: Floats) -> Self:
+        """A copy with other held values, which are not checked; they broadcast to `batch_shape`."""
+        changed = copy.copy(self)
+        changed._values = self._values | {name: np.asarray(x) for name, x in values.items()}
+        return changed
 
     def _select(self, shape: tuple[int, ...], key: Any, new_shape: tuple[int, ...]) -> Self:
         """A copy with the parameters broadcast to `shape` and then indexed by `key`."""

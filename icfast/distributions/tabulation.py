@@ -1,73 +1,101 @@
 """Costly functions of many rows that differ only in their level, as a regression's rows do.
 
-A log mean, or a log quantile, is so smooth in a log hazard that a short Chebyshev series holds it
-to rounding over a cell of levels. Sixteen values then serve all the rows in that cell.
+A log mean, a log hazard or a quantile is so smooth in that level that a polynomial through sixteen
+Chebyshev nodes holds it to rounding over a cell. Those values then serve all the rows in the cell.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from icfast._blocks import map_rows
+from icfast._kernels.polynomials import N_TERMS, Polynomials
 from icfast._typing import Floats, Indices
+from icfast.distributions.evaluation import evaluate, shared
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
 
-NODES, CELL = 16, 0.5  # the cell's width is in log hazard or log odds
-FEWEST_ROWS, BLOCK = 500, 16_000
-LAST_TERMS = 1e-13  # a series whose last terms are larger than this is not used
+CELL = 0.5  # its width, in log hazard or log odds
+FEWEST_ROWS = 500  # that share means from a quadrature
+FEWEST_FOR_TABLE = 4000  # that repay a table of what a kernel gives
+LAST_TERMS = 1e-15  # of a series that may be used, over 20 + its size
+ANGLES = np.pi * (np.arange(N_TERMS) + 0.5) / N_TERMS
 
 
-def tabulated(exact: Callable[[Indices, Floats], Floats], level: Floats, *others: Floats) -> Floats:
-    """``exact(rows, level)`` for every row; NaN for those that no series serves.
+class Table:
+    """A function from `low` to `high`; NaN outside that range, and where it is not smooth."""
 
-    `others` are the further columns on which it depends.
-    """
-    cell = np.floor(level / CELL)
-    group, examples = _large_groups(cell, *others)
-    angles = np.pi * (np.arange(NODES) + 0.5) / NODES
-    nodes = CELL * (cell[examples, None] + (1 + np.cos(angles)) / 2)
-    values = exact(np.repeat(examples, NODES), nodes.ravel()).reshape(-1, NODES)
-    # A last column, of NaN, is for the rows outside every group.
-    first, series = np.append(values[:, 0], np.nan), np.zeros((NODES, len(examples) + 1))
-    changes = np.where(values == values[:, :1], 0.0, values - values[:, :1])  # also if infinite
-    series[:, :-1] = np.cos(np.outer(np.arange(NODES), angles)) @ changes.T * (2 / NODES)
-    series[0] /= 2
-    first[~(abs(series[-2:]).max(axis=0) < LAST_TERMS)] = np.nan
+    def __init__(
+        self, exact: Callable[[Floats], Floats], low: float, high: float, unit: float = 1.0
+    ) -> None:
+        self.width = CELL * unit
+        cells = np.arange(math.floor(low / self.width), math.ceil(high / self.width), dtype=float)
+        self.kernel, self.offset = _interpolant(exact(self.width * _nodes(cells))), -cells[0]
 
-    def look_up(rows: slice) -> Floats:
-        x, own = 2 * (level[rows] / CELL - cell[rows]) - 1, series.take(group[rows], axis=1)
-        return first[group[rows]] + np.polynomial.chebyshev.chebval(x, own, tensor=False)
+    def __call__(self, x: Floats) -> Floats:
+        return evaluate(self.kernel, x / self.width, self.offset)
 
-    return np.concatenate(map_rows(look_up, len(level), BLOCK))
+
+def means_by_level(exact: Callable[..., Floats], level: Floats, *others: Floats) -> Floats:
+    """The restricted means ``exact(level, *others)``, by a table if only the level varies."""
+    if level.size < FEWEST_FOR_TABLE or any(shared(x).size != 1 for x in others):
+        return exact(level, *others)
+    others = tuple(x.flat[:1] for x in others)
+    low, high = np.clip([level.min(), level.max()], -40, 40)
+    means = np.exp(Table(lambda x: np.log(exact(x, *others)), low, high + CELL)(level))
+    rest = np.isnan(means)
+    means[rest] = exact(level[rest], *others)
+    return means
 
 
 def shared_means(
-    exact: Callable[[Any, Floats], Floats], d: Distribution, t: Floats, name: str, log: bool = False
+    exact: Callable[[Any, Floats], Floats], d: Distribution, t: Floats, name: str
 ) -> Floats:
-    """The restricted means ``exact(d, t)``; the level is the parameter `name`, or its `log`."""
+    """The restricted means ``exact(d, t)``, where they are costly enough to repay sorting the rows
+    into groups that differ only in their level, the parameter `name`."""
     shape = d._broadcast(t=t)
     size = math.prod(shape)
     if size < FEWEST_ROWS:
         return exact(d, t)
     d, t = d._rows(shape, np.arange(size)), np.broadcast_to(t, shape).ravel()
-
-    def log_mean(rows: Indices, level: Floats) -> Floats:
-        moved = d[rows]
-        moved._values[name] = np.exp(level) if log else level
-        return np.log(exact(moved, t[rows]))
-
-    level = np.broadcast_to(np.log(d._values[name]) if log else d._values[name], size)
-    others = [values for key, values in d._values.items() if key != name]
-    means = np.exp(tabulated(log_mean, level, t, *others))
+    level = np.broadcast_to(d._values[name], size) / CELL
+    cell = np.floor(level)
+    group, examples = _large_groups(cell, t, *(v for key, v in d._values.items() if key != name))
+    rows = np.repeat(examples, N_TERMS)
+    at_nodes = d[rows]._replace(**{name: CELL * _nodes(cell[examples]).ravel()})
+    kernel = _interpolant(np.log(exact(at_nodes, t[rows])).reshape(-1, N_TERMS))
+    means = np.exp(evaluate(kernel, level, group - cell))
     rest = np.flatnonzero(np.isnan(means))
     means[rest] = exact(d[rest], t[rest])
     return means.reshape(shape)
+
+
+def _nodes(cells: Floats) -> Floats:
+    return cells[:, None] + (1 + np.cos(ANGLES)) / 2
+
+
+def _interpolant(values: Floats) -> Polynomials:
+    """From each cell's values at its nodes."""
+    first = values[:, :1]
+    changes = np.where(values == first, 0.0, values - first)  # also if infinite
+    series = np.einsum("cn,nk->ck", changes, np.cos(np.outer(ANGLES, np.arange(N_TERMS))))
+    series *= np.r_[1, [2] * (N_TERMS - 1)] / N_TERMS
+    powers = np.einsum("ck,kp->cp", series, _chebyshev_powers(), order="C")
+    converged = abs(series[:, -2:]).max(axis=1) < LAST_TERMS * (20 + abs(first[:, 0]))
+    powers[:, 0] += np.where(converged, first[:, 0], np.nan)
+    return Polynomials(powers)
+
+
+@cache
+def _chebyshev_powers() -> Floats:
+    """Row k holds the coefficients of the k-th Chebyshev polynomial."""
+    rows = map(np.polynomial.chebyshev.cheb2poly, np.eye(N_TERMS))
+    return np.array([np.pad(row, (0, N_TERMS - len(row))) for row in rows])
 
 
 def _large_groups(first: Floats, *others: Floats) -> tuple[Indices, Indices]:
@@ -77,7 +105,7 @@ def _large_groups(first: Floats, *others: Floats) -> tuple[Indices, Indices]:
     differs = np.any([column[order[1:]] != column[order[:-1]] for column in columns], axis=0)
     starts = np.flatnonzero(np.append(True, differs))
     sizes = np.diff(starts, append=len(order))
-    large = sizes > NODES
+    large = sizes > N_TERMS
     group = np.empty_like(order)
     group[order] = np.repeat(np.where(large, np.cumsum(large) - 1, -1), sizes)
     return group, order[starts[large]]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import icfast
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
-from icfast.distributions.base import run_kernel
+from icfast.distributions.evaluation import run_kernel
 from tests import expected
 from tests.distributions.families import FAMILIES
 

@@ -174,3 +174,16 @@ def test_only_numpy_is_imported():
         "d.sample(3, 1, 2); assert not {'scipy', 'pandas', 'formulaic'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_normal_quantiles_and_hazards_against_mpmath():
+    d = icfast.Normal(0, 1)
+    z = np.r_[-37, -20, -8:8:0.7, 30, 1e3, 1e9, 1e11]
+    with mp.workdps(340):
+        survival = [mp.ncdf(-mp.mpf(x)) for x in z]
+        cumulative = np.array([-mp.log(s) for s in survival], float)
+        hazard = np.array([mp.npdf(x) / s for x, s in zip(z, survival, strict=True)], float)
+    assert_allclose(d._inverse_cumulative_hazard(cumulative), z, rtol=1e-15, atol=4e-16)
+    assert_allclose(d.hazard(z), hazard, rtol=1e-13)  # z^2 / 2 is rounded
+    assert d.quantile(0.5) == 0
+    assert_allclose(d.quantile(5e-324), -38.467405617144344, rtol=1e-14)

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import icfast
 from icfast._kernels.threads import map_blocks
@@ -59,3 +59,15 @@ def test_yields_to_ctrl_c():
     count = len(started)
     time.sleep(0.05)
     assert len(started) <= count + 2 < 20_000  # each other thread may have taken one more block
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1), (1, -1)])
+def test_curves_in_blocks(family, shape, monkeypatch):
+    first, *rest = family.points[0]
+    d = family.at([(first * (1 + LOWER[:40_000] / 99)).reshape(shape), *rest])
+    q = np.array([0.1, 0.7]).reshape(shape[::-1]) if len(shape) == 2 else 0.3
+    t = d.quantile(q)
+    survival = d.survival(t)
+    assert_allclose(survival, np.broadcast_to(1 - q, t.shape), rtol=1e-12)
+    monkeypatch.setenv("ICFAST_NUM_THREADS", "1")
+    assert_array_equal(d.survival(d.quantile(q)), survival)

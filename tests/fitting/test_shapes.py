@@ -151,14 +151,6 @@ def test_faults_of_the_data_are_named(family):
         icfast.fit(lower, upper, (upper == np.inf) & (np.arange(200) < 90), family=family)
 
 
-def test_a_gompertz_rate_that_underflows_is_refused_with_a_remedy():
-    years = 2000 + np.random.default_rng(0).normal(size=100)
-    fit = icfast.fit(years, years, family="gompertz")
-    assert fit.loglik == pytest.approx(icfast.fit(years, years, family="extreme").loglik)
-    with pytest.raises(ValueError, match="family='extreme'"):
-        fit.predict_survival(None, 2000)
-
-
 def test_the_share_who_never_have_the_event_has_limits():
     fit = icfast.fit([0, 1, 2, 4], [1, 2, 4, None], counts=[40, 15, 7, 38], family="gompertz")
     low, high = fit.survival_limits(None, [1e4, np.inf])

@@ -6,11 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
-
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
-from icfast.inputs.messages import refuse_rows
 
 if TYPE_CHECKING:
     from icfast.distributions.base import Distribution
@@ -110,18 +107,3 @@ class Baseline(ABC):
 
         It must accept complex numbers, by which it is differentiated.
         """
-
-
-def exp_of_log_scale(log_scale: Floats, sigma: Floats | float) -> Floats:
-    """A time scale from its logarithm, which a wild covariate can put beyond floating point.
-
-    Such a row's event is certain, or impossible, at every real time, and it stays so at the
-    furthest scale that can be held, unless log time has a vast spread `sigma`.
-    """
-    refuse_rows(
-        (abs(log_scale) > 700) & (np.asarray(sigma) > 10),
-        None,
-        "The fitted curve is so flat that its scale is beyond floating point",
-        "The data barely determine a spread: use family='exponential'.",
-    )
-    return np.exp(np.clip(log_scale, -700, 700))

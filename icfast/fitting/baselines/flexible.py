@@ -284,7 +284,9 @@ class PiecewiseBaseline(FlexibleBaseline):
 
     def distribution(self, inputs: Floats) -> PiecewiseExponential:
         intercepts = np.moveaxis(inputs, 0, -1)
-        rates = np.exp(intercepts[..., :1]) / self.unit * _all_roots(intercepts) ** 2
+        # At a wild covariate's rate, the event comes at once whether or not that is capped.
+        level = np.exp(np.minimum(intercepts[..., :1] - math.log(self.unit), 690.0))
+        rates = level * _all_roots(intercepts) ** 2
         return PiecewiseExponential(self.knots, rates)
 
     def unstandardised(self) -> Self:

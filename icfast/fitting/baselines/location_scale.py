@@ -17,7 +17,7 @@ from icfast._kernels.spread import time_spread
 from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
 from icfast.distributions.base import Distribution
-from icfast.fitting.baselines.base import Baseline, PlainForm, exp_of_log_scale
+from icfast.fitting.baselines.base import Baseline, PlainForm
 from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.solver import Estimate, Solver, Stalled
 from icfast.inputs.cohort import Cohort
@@ -104,8 +104,9 @@ class LocationScaleBaseline(Baseline):
         mu = mu + math.log(self.unit)
         if member.link == Link.NORMAL:
             return member.distribution(mu, sigma)
-        scale = exp_of_log_scale(mu, sigma)
-        return member.distribution(*((1 / sigma, scale) if member.free_slope else (1 / scale,)))
+        if member.free_slope:
+            return member.distribution._from_log("scale", mu, shape=1 / sigma)
+        return member.distribution._from_log("rate", -mu)
 
     def estimate(self, solver: Solver) -> Estimate:
         """Solve in the concave coordinates first; often that is the whole job."""

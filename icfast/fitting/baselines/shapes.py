@@ -102,7 +102,7 @@ class GammaBaseline(_ShapeBaseline):
         return GammaRows(self.unit)
 
     def distribution(self, inputs: Floats) -> Gamma:
-        return Gamma(np.exp(inputs[1]), np.exp(-inputs[0]) / self.unit)
+        return Gamma._from_log("rate", -inputs[0] - math.log(self.unit), shape=np.exp(inputs[1]))
 
     def _convert(self, family: str, intercepts: Floats) -> Floats:
         # Roughly match the mean and variance of log time.
@@ -183,14 +183,8 @@ class GompertzBaseline(_ShapeBaseline):
         return intercepts / [1.0, self.unit] - [math.log(self.unit), 0.0]
 
     def distribution(self, inputs: Floats) -> Gompertz:
-        rate = np.exp(inputs[0] - math.log(self.unit))
-        if (rate < np.finfo(float).tiny).any():
-            raise ValueError(
-                "The Gompertz hazard at time 0 is too small to hold, as with calendar years for "
-                "times. Measure time from the start of risk, or use family='extreme', which is "
-                "the same curve without an origin."
-            )
-        return Gompertz(inputs[1] / self.unit, rate)
+        log_rate = inputs[0] - math.log(self.unit)
+        return Gompertz._from_log("rate", log_rate, shape=inputs[1] / self.unit)
 
     def _convert(self, family: str, intercepts: Floats) -> Floats:
         return np.c_[intercepts, np.zeros(len(intercepts))]

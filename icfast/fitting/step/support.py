@@ -8,7 +8,7 @@ import numpy as np
 
 from icfast._kernels import turnbull
 from icfast._typing import Floats, Indices, Mask
-from icfast.distributions.generic import LARGEST
+from icfast.distributions.evaluation import LARGEST
 from icfast.fitting.diagnosis import is_informative
 from icfast.inputs.cohort import Cohort
 
