@@ -9,6 +9,7 @@ import numpy as np
 
 from icfast._kernels.feature_sums import add_dense
 from icfast._kernels.genotypes import add_genotypes
+from icfast._kernels.group_sums import group_totals
 from icfast._kernels.sparse_sums import add_sparse
 from icfast._typing import Floats, Indices, Mask
 from icfast.omics.panel import N_WEIGHTS, Panel, Sums, aligned_zeros
@@ -24,6 +25,7 @@ class Block(ABC):
     """Missing values are NaN."""
 
     shape: tuple[int, int]
+    values: Any
 
     @abstractmethod
     def at(self, samples: Indices) -> Floats:
@@ -40,12 +42,10 @@ class Block(ABC):
         """Samples and their values less `centre`; those left out equal it. None is all samples."""
         return None, self.columns(np.array([j]))[:, 0] - centre
 
-    def products(self, matrix: Any, centre: Floats, fill: Floats, features: Indices) -> Any:
-        """A sparse matrix times these features less their centres, with `fill` in their gaps."""
-        values = self.columns(features)
-        values -= centre[features]
-        np.copyto(values, fill[features], where=np.isnan(values))
-        return matrix @ values
+    def totals(self, matrix: Any, centre: Floats, fill: Floats, squared: bool = False) -> Floats:
+        """(features, groups): a sparse matrix times the features less their centres, with `fill`
+        in their gaps. If `squared`, one column: the sum of their squares."""
+        return group_totals(self.values, centre, fill, matrix, squared)
 
     def batches(self, features: Indices) -> list[Indices]:
         """The features in groups small enough for `columns`."""
@@ -79,19 +79,19 @@ class Dense(Block):
 class Sparse(Block):
     """Compressed columns of float64, without duplicate entries."""
 
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self.shape = matrix, matrix.shape
-        self.starts, self.samples = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+    def __init__(self, values: Any) -> None:
+        self.values, self.shape = values, values.shape
+        self.starts, self.samples = values.indptr.astype(np.intp), values.indices.astype(np.intp)
 
     def at(self, samples: Indices) -> Floats:
-        return self.matrix[samples].toarray()
+        return self.values[samples].toarray()
 
     def columns(self, features: Indices) -> Floats:
-        return self.matrix[:, features].toarray()
+        return self.values[:, features].toarray()
 
     def sums(self, panel: Panel, centre: Floats) -> Sums:
         sums, gaps = np.zeros((2, self.shape[1], panel.basis.shape[1] + N_WEIGHTS))
-        entries = self.starts, self.samples, self.matrix.data
+        entries = self.starts, self.samples, self.values.data
         add_sparse(*entries, panel.basis, panel.weights_by_sample, sums, gaps)
         return self._replace_with_dense(panel.split(sums, gaps), centre != 0, panel, centre)
 
@@ -99,21 +99,21 @@ class Sparse(Block):
         if centre:
             return super().departures(j, centre)
         own = slice(self.starts[j], self.starts[j + 1])
-        return self.samples[own], self.matrix.data[own].copy()
+        return self.samples[own], self.values.data[own].copy()
 
-    def products(self, matrix: Any, centre: Floats, fill: Floats, features: Indices) -> Any:
-        if centre[features].any():
-            return super().products(matrix, centre, fill, features)
-        values = self.matrix[:, features]
-        fill = np.repeat(fill[features], np.diff(values.indptr))
-        np.copyto(values.data, fill, where=np.isnan(values.data))
-        return matrix @ values
+    def totals(self, matrix: Any, centre: Floats, fill: Floats, squared: bool = False) -> Floats:
+        values = self.values.copy()
+        np.copyto(values.data, fill.repeat(np.diff(self.starts)), where=np.isnan(values.data))
+        product = matrix @ values
+        result = product.power(2).sum(axis=0)[:, None] if squared else product.T.toarray()
+        for features in self.batches(np.flatnonzero(centre)):
+            dense = Dense(self.columns(features))
+            result[features] = dense.totals(matrix, centre[features], fill[features], squared)
+        return result
 
 
 class Genotypes(Block):
     """Copies of an allele, in a form that `add_genotypes` takes."""
-
-    values: Any
 
     def sums(self, panel: Panel, centre: Floats) -> Sums:
         k, (basis, doubled, places) = panel.n_vectors, panel.genotype_basis

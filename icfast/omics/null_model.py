@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from icfast._kernels import rowwise
 from icfast._kernels.row_model import RowModel
-from icfast._kernels.spread import covariate_scaling
 from icfast._typing import Floats, Indices
+from icfast.fitting.likelihood import WorkingLikelihood
+from icfast.fitting.model import cohort_scaling
+from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
-from icfast.fitting.sandwich import needs_sandwich, score_variance
-from icfast.fitting.solver import Solver, Stalled
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.design import Design
 
 # A row's log-probability, and its slope and negated curvature in the linear predictor.
 Terms = tuple[Floats, Floats, Floats]
@@ -41,71 +41,66 @@ class Expansion:
 class NullModel(ABC):
     """A fit on its rows of positive weight, which `rows` places among the fit's own."""
 
-    # What `kernel` takes, for each row.
-    bounds: tuple[Floats, Floats]
-    window: tuple[Floats, Floats] | tuple[None, None]
-    inputs: Floats
-    origin: float  # an open lower bound
+    unit = 1.0  # of the linear predictor, in the terms of the public coefficients
+    reduced: Cohort  # the rows as `kernel` takes them, with their linear predictor as X
+    baseline: Floats  # the other working parameters: the intercepts, then any ancillary ones
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, n_threads: int | None) -> None:
         cohort, weights = fit.cohort, fit.cohort.weights
         self.rows = np.arange(len(cohort)) if weights is None else np.flatnonzero(weights)
         self.cohort = cohort if len(self.rows) == len(cohort) else cohort.take(self.rows)
-        self.spec, self.estimate = fit.spec, fit.estimate
-
-    @property
-    def unit(self) -> float:
-        """One unit of the linear predictor, in the terms of the public coefficients."""
-        return 1.0
+        self.weights = np.ones(len(cohort)) if weights is None else weights[self.rows]
+        self.spec, self.estimate, self.n_threads = fit.spec, fit.estimate, n_threads
 
     @abstractmethod
     def kernel(self) -> RowModel: ...
 
     @abstractmethod
-    def expansion(self, n_threads: int | None) -> Expansion: ...
+    def expansion(self) -> Expansion: ...
 
-    @abstractmethod
-    def _fit(self, cohort: Cohort, scaling: Floats) -> tuple[float, float]:
-        """The working coefficient and variance of the last column of X; or `Stalled`."""
+    def refit(self, feature: Floats, n_threads: int) -> tuple[float, float]:
+        """The coefficient and standard error that `icfast.fit` gives one more covariate.
 
-    def refit(self, feature: Floats) -> tuple[float, float] | None:
-        """The coefficient and standard error of one more covariate; None without a maximum."""
+        They are infinite where it finds no maximum, and NaN where it refuses for another reason.
+        """
         X = np.empty((len(feature), self.spec.n_coef + 1), order="F")
         X[:, :-1], X[:, -1] = self.cohort.X, feature
-        scaling = covariate_scaling(X, self.cohort.ancillary)
+        cohort, encoding = replace(self.cohort, covariates=X), self.spec.encoding
+        encoding = replace(encoding, design=Design("X", [*encoding.names, "feature"]))
+        spec = replace(self.spec, encoding=encoding, scaling=cohort_scaling(cohort))
         try:
-            coef, variance = self._fit(replace(self.cohort, covariates=X), scaling)
-        except Stalled:
-            return None
-        unit = self.unit * scaling[1, self.spec.n_coef]
-        return coef * unit, np.sqrt(variance) * unit
+            fit = spec.fit(cohort, n_threads)
+        except ConvergenceError:
+            return np.inf, np.inf
+        except ValueError:
+            return np.nan, np.nan
+        return fit.coef[-1], fit.se[-1]
 
-    def by_stratum(self, by_input: Floats) -> Any:
-        """Derivatives by each row's inputs, as those by the intercepts; sparse with strata."""
+    def by_stratum(self, by_input: Floats, rows: slice = slice(None)) -> Any:
+        """Derivatives by these rows' inputs, as those by the intercepts; sparse with strata."""
         if self.cohort.strata is None:
             return by_input
         from scipy.sparse import csc_array
 
         k, n = by_input.shape
-        params = (self.cohort.strata[:, None] * k + np.arange(k)).ravel()
+        params = (self.cohort.strata[rows, None] * k + np.arange(k)).ravel()
         entries = by_input.T.ravel(), params, k * np.arange(n + 1)
         return csc_array(entries, shape=(k * self.spec.n_strata, n))
 
-    def shifted(self, rows: Indices | slice) -> Callable[[Any], Terms]:
+    def shifted(self, rows: Indices) -> Callable[[Any], Terms]:
         """The terms of these rows, as a function of what is added to their linear predictors."""
-        kernel, (predictor, *others) = self.kernel(), (values[rows] for values in self.inputs)
-        lower, upper = (bound[rows] for bound in self.bounds)
-        window = [end[rows] for end in self.window if end is not None]
-        if window:
-            lower, upper = np.maximum(lower, window[0]), np.minimum(upper, window[1])
+        cohort = self.reduced.take(rows)
+        predictor, theta = cohort.X[:, 0].copy(), np.concatenate([[1.0], self.baseline])
+        scaling = np.concatenate([[[0.0], [1.0]], self.spec.scaling[:, self.spec.n_coef :]], axis=1)
+        n_strata = 1 if cohort.strata is None else self.spec.n_strata
+        likelihood = WorkingLikelihood(
+            cohort, np.ascontiguousarray(scaling), n_strata, 1.0, 1, self.kernel()
+        )
 
         def terms(shift: Any) -> Terms:
-            inputs = [predictor + shift, *others]
-            own = row_terms(kernel, [lower, upper, *inputs])
-            if window:
-                for term, whole in zip(own, row_terms(kernel, [*window, *inputs]), strict=True):
-                    term -= whole
-            return own
+            np.add(predictor, shift, out=cohort.X[:, 0])
+            found = likelihood.terms(theta, 2)
+            return found[0], found[1], -found[likelihood.mixed_terms[0]]
 
         return terms
 
@@ -113,44 +108,30 @@ class NullModel(ABC):
 class ParametricNull(NullModel):
     spec: ParametricModel
 
-    def __init__(self, fit: Fit) -> None:
-        super().__init__(fit)
-        self.bounds, self.window = (self.cohort.lower, self.cohort.upper), self.cohort.window()
-        self.inputs = self.spec.inputs(self.estimate.theta, self.cohort)
-        self.origin = self.cohort.origin
-
-    @property
-    def unit(self) -> float:
-        return self.spec.baseline.coef_units[0]
+    def __init__(self, fit: Fit, n_threads: int | None) -> None:
+        super().__init__(fit, n_threads)
+        cohort, spec, theta = self.cohort, self.spec, self.estimate.theta
+        self.unit, self.baseline = spec.baseline.coef_units[0], theta[spec.n_coef :]
+        predictor = spec.effect(cohort.X, theta[: spec.n_coef])
+        if cohort.offset is not None:
+            predictor += cohort.offset / self.unit
+        self.reduced = Cohort(
+            *(cohort.lower, cohort.upper, predictor[:, None], cohort.positive, cohort.ancillary),
+            entry=cohort.entry,
+            cutoff=cohort.cutoff,
+            strata=cohort.strata,
+        )
 
     def kernel(self) -> RowModel:
         return self.spec.baseline.kernel()
 
-    def expansion(self, n_threads: int | None) -> Expansion:
-        likelihood, theta = self.spec.likelihood(self.cohort, n_threads), self.estimate.theta
-        terms, k = likelihood.terms(theta, 2), likelihood.n_inputs
-        cross = -terms[[1 + k + j * (j + 1) // 2 for j in range(k)]]
-        information = likelihood(theta).information
-        names = self.spec.baseline.param_names
+    def expansion(self) -> Expansion:
+        likelihood, theta = self.spec.likelihood(self.cohort, self.n_threads), self.estimate.theta
+        terms, names = likelihood.terms(theta, 2), self.spec.baseline.param_names
+        scores, cross = terms[1 : 1 + len(names)].copy(), -terms[likelihood.mixed_terms]
         scale_input = names.index("log_sigma") if "log_sigma" in names else None
-        return Expansion(terms[1 : 1 + k], cross, information, self.estimate.cov, scale_input)
-
-    def _fit(self, cohort: Cohort, scaling: Floats) -> tuple[float, float]:
-        spec, j = replace(self.spec, scaling=scaling), self.spec.n_coef
-        n_ancillary = len(spec.encoding.ancillary_names)
-        solver = Solver(spec.likelihoods(cohort, 1), len(cohort), j + 1, spec.n_strata, n_ancillary)
-        theta, cov, _, _ = spec.baseline.estimate(solver)
-        if not needs_sandwich(cohort):
-            return theta[j], cov[j, j]
-        return theta[j], cov[j] @ score_variance(spec.likelihood(cohort, 1), theta) @ cov[j]
-
-
-def row_terms(kernel: RowModel, columns: list[Floats]) -> Terms:
-    """`columns` are the bounds, then the kernel's inputs."""
-    n, k = len(columns[0]), kernel.n_params
-    logp, gradient, hessian = np.empty(n), np.empty((n, k)), np.empty((n, k, k))
-    rowwise.log_prob(kernel, columns, logp, gradient, hessian, 0, n)
-    return logp, gradient[:, 0], -hessian[:, 0, 0]
+        information = likelihood(theta).information
+        return Expansion(scores, cross, information, self.estimate.cov, scale_input)
 
 
 def as_dense(matrix: Any) -> Floats:

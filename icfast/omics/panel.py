@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._typing import Floats, Indices
 
 N_WEIGHTS = 4
+CACHED_ROWS = 4096  # whose few values stay in cache while they are rearranged
 
 
 class Sums(NamedTuple):
@@ -36,17 +38,26 @@ class Panel:
         samples: Indices,
         n_samples: int,
         probes: Indices,
+        n_threads: int | None,
     ) -> None:
-        self.n_vectors, self.probes = len(vectors), probes
-        self._lines: list[Any]
-        size = -(-n_samples // 32) * 32
-        if np.array_equal(samples, np.arange(n_samples)):
-            self._lines = [*vectors, *weights, np.ones(n_samples)]
-        else:
-            self._lines = [np.bincount(samples, line, n_samples) for line in (*vectors, *weights)]
-            self._lines.append(np.minimum(np.bincount(samples, minlength=n_samples), 1.0))
-        self.weights = aligned_zeros(N_WEIGHTS, size)
-        self.weights[:, :n_samples] = self._lines[-N_WEIGHTS:]
+        self.n_vectors, self.probes, self._n_threads = len(vectors), probes, n_threads
+        self.samples, self.n_samples = samples, n_samples
+        self.in_order = np.array_equal(samples, np.arange(n_samples))
+        self.n_used = n_samples if self.in_order else np.count_nonzero(np.bincount(samples))
+        self._lines = [*vectors, *weights, np.ones(len(samples))]
+        self._places = samples
+        if self.n_used < len(samples):  # the rows that share a sample are added up
+            self._places, owner = np.unique(samples, return_inverse=True)
+            self._lines = [np.bincount(owner, line).astype(np.float64) for line in self._lines]
+            self._lines[-1][:] = 1.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        """(4, samples): the last is whether the sample is used."""
+        matrix = aligned_zeros(N_WEIGHTS, _round_up(self.n_samples, 32))
+        for out, line in zip(matrix, self._lines[self.n_vectors :], strict=True):
+            out[slice(self.n_samples) if self.in_order else self._places] = line
+        return matrix
 
     @cached_property
     def basis(self) -> Floats:
@@ -88,11 +99,18 @@ class Panel:
         return Sums(sums[:, :k], sums[:, -N_WEIGHTS:], gaps[:, :k], gaps[:, -N_WEIGHTS:])
 
     def _by_sample(self, lines: list[Floats], multiple: int) -> Floats:
-        matrix = aligned_zeros(self.weights.shape[1], -(-len(lines) // multiple) * multiple)
-        for start in range(0, len(lines[0]), 4096):  # transposed in pieces that stay in cache
-            piece = np.array([line[start : start + 4096] for line in lines])
-            matrix[start : start + piece.shape[1], : len(lines)] = piece.T
+        matrix = aligned_zeros(_round_up(self.n_samples, 32), _round_up(len(lines), multiple))
+
+        def fill(rows: slice) -> None:
+            places = rows if self.in_order else self._places[rows]
+            matrix[places, : len(lines)] = np.array([line[rows] for line in lines]).T
+
+        map_rows(fill, len(lines[0]), CACHED_ROWS, self._n_threads)
         return matrix
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 def aligned_zeros(n_rows: int, n_columns: int) -> Floats:

@@ -172,9 +172,8 @@ def unscaled(X: Floats) -> Features:
 
 
 def matrix_root(matrix: Floats, *, inverse: bool = False) -> Floats:
-    """R with R R' = matrix, or its inverse. Negative curvature, as under truncation, is reversed."""
-    # Balanced first, as a baseline's weights may differ by many powers of ten.
-    sizes = np.sqrt(np.maximum(abs(matrix.diagonal()), 1e-6 * abs(matrix).max(axis=1))) + 1e-100
+    """R with R R' = matrix, or its inverse, once any negative curvature is reversed."""
+    sizes = np.sqrt(1 + abs(matrix.diagonal()))  # a baseline's small weights have vast curvatures
     values, vectors = np.linalg.eigh(matrix / sizes / sizes[:, None])
     lengths = sizes[:, None] * np.sqrt(np.maximum(abs(values), 1e-13))
     return vectors / lengths if inverse else vectors * lengths

@@ -39,19 +39,28 @@ class Sandwich:
         else:
             weights = np.ones(n) if cohort.weights is None else cohort.weights
             totals = csr_array((weights, (cohort.cluster, np.arange(n))))
-        own, by_unit = totals @ diags_array(slope), [part @ totals.T for part in scores]
+        own, by_unit = totals @ diags_array(slope), [_times(part, totals.T) for part in scores]
         self.meat = _products(by_unit, by_unit)
-        self.with_scores = [part @ own for part in by_unit]
+        self.with_scores = [_times(part, own) for part in by_unit]
         self.by_cluster = None if cohort.cluster is None else own
         self.squares = own.diagonal() ** 2 if cohort.cluster is None else np.zeros(n)
 
         # Noise differs between the subjects that a row counts.
-        noise = np.ones(n) if cohort.counts is None else 1 / cohort.counts
-        noisy = [part @ diags_array(noise) for part in cross]
+        noisy = cross if cohort.counts is None else [part / cohort.counts for part in cross]
         squared = squared_weights(cohort)
         whole = np.sum(slope**2 if squared is None else slope**2 * squared)
         taken = 2 * _products(self.with_scores, noisy) - self.meat @ cov @ _products(cross, noisy)
         self.shortfall = max(whole / (whole - np.sum(cov * taken)), 1.0)
+
+
+def _times(part: Any, sparse: Any) -> Any:
+    """part @ sparse, which SciPy would reach by transposing a dense part twice."""
+    if not isinstance(part, np.ndarray):
+        return part @ sparse
+    product, transposed = np.empty((len(part), sparse.shape[1])), sparse.T
+    for out, line in zip(product, part, strict=True):
+        out[:] = transposed @ line
+    return product
 
 
 def _products(first: list[Any], second: list[Any]) -> Floats:

@@ -11,12 +11,15 @@ sum over subjects, and Barndorff-Nielsen's formula turns its saddlepoint into a 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from icfast._blocks import map_rows
+from icfast._kernels.tilt import split_rows
 from icfast._typing import Floats, Indices
 from icfast.omics.blocks import Block
+from icfast.omics.panel import CACHED_ROWS
 from icfast.omics.score import Scores, ScoreTest
 
 SMALLEST_Z = 2.0
@@ -32,22 +35,20 @@ class Tilt(NamedTuple):
 
     rows: Indices
     values: Floats
-    rest_variance: float
+    variance: float  # of those
     rest_third: float
-    squared_scores: float
+    squared_scores: float  # of all rows
 
 
 class Saddlepoint:
     def __init__(self, test: ScoreTest) -> None:
         self.test, self.null = test, test.null
-        self.variances = test.weights * test.curvature
-        self.squared_scores = test.weights * test.slope**2
+        squared_scores = test.weights * test.slope**2
         # The size of the residuals that make a score skewed: near 1 for a rare event's.
-        self.jump = np.sqrt(np.sum(self.squared_scores * test.slope**2) / self.squared_scores.sum())
+        self.jump = np.sqrt(squared_scores @ test.slope**2 / squared_scores.sum())
         sampled, self.design_effect = self.null.cohort.sampling_weights, 1.0
         if sampled is not None:
-            self.design_effect = np.sum(self.squared_scores * sampled) / self.squared_scores.sum()
-        self.in_order = np.array_equal(test.samples, np.arange(test.n_samples))
+            self.design_effect = squared_scores @ sampled / squared_scores.sum()
 
     def log_p(self, block: Block, scores: Scores, z: Floats) -> Floats:
         """Two-sided: twice the tail on the score's own side."""
@@ -68,55 +69,50 @@ class Saddlepoint:
         return np.minimum(log_tail + np.log(2), 0.0)
 
     @cached_property
-    def _thirds(self) -> Floats:
-        """Each row's third cumulant, by a difference of its second."""
-        step = 1e-5 / self.jump
-        curvature = self.null.shifted(slice(None))(step)[2]
-        return (self.test.weights * curvature - self.variances) / step
+    def _table(self) -> Floats:
+        """As `split_rows` takes it. A third cumulant is found by a difference of the second."""
+        test, null, step = self.test, self.null, 1e-5 / self.jump
+        X, table = null.cohort.X, np.empty((len(test.slope), null.spec.n_coef + 3))
+
+        def fill(rows: slice) -> None:
+            curvature = test.curvature[rows]
+            third = (null.shifted(np.arange(rows.start, rows.stop))(step)[2] - curvature) / step
+            table[rows, :-3] = null.spec.standardise(X[rows])
+            table[rows, -3:] = (test.weights[rows] * [curvature, third, test.slope[rows] ** 2]).T
+
+        map_rows(fill, len(table), 4 * CACHED_ROWS, null.n_threads)
+        return table
 
     @cached_property
     def _row_of_sample(self) -> Indices | None:
         """-1 for a sample that is not used; None if some sample has several rows."""
-        rows = np.full(self.test.n_samples, -1)
-        rows[self.test.samples] = np.arange(len(self.test.samples))
-        return rows if np.count_nonzero(rows >= 0) == len(self.test.samples) else None
+        panel = self.test.panel
+        rows = np.full(panel.n_samples, -1)
+        rows[panel.samples] = np.arange(len(panel.samples))
+        return rows if panel.n_used == len(panel.samples) else None
 
-    def _departures(self, block: Block, scores: Scores, j: int) -> tuple[Any, Floats]:
+    def _departures(self, block: Block, scores: Scores, j: int) -> tuple[Indices, Floats]:
         """The rows where a rare feature leaves its centre, or else all rows; and by how much."""
-        samples, x = block.departures(j, scores.centre[j])
+        panel, (samples, x) = self.test.panel, block.departures(j, scores.centre[j])
         if scores.n_missing[j]:
             x[np.isnan(x)] = scores.fill[j]
-        most = RARE_SHARE * len(self.variances)
+        most = RARE_SHARE * len(panel.samples)
         if samples is not None:
             if len(samples) < most and self._row_of_sample is not None:
-                rows = self._row_of_sample[samples]
+                rows = samples if panel.in_order else self._row_of_sample[samples]
                 used = (rows >= 0) & (x != 0)
                 return rows[used], x[used]
-            x = np.bincount(samples, x, self.test.n_samples).astype(np.float64, copy=False)
-        x = x if self.in_order else x[self.test.samples]
+            x = np.bincount(samples, x, panel.n_samples).astype(np.float64, copy=False)
+        x = x if panel.in_order else x[panel.samples]
         departs = x != 0
         if np.count_nonzero(departs) < most:
             return np.flatnonzero(departs), x[departs]
-        return slice(None), x
+        return np.arange(len(x)), x
 
     def _tilt(self, block: Block, scores: Scores, j: int) -> Tilt:
-        rows, x = self._departures(block, scores, j)
-        design, strata, fitted = self.test.design, self.null.cohort.strata, scores.fitted[j]
-        p = design.shape[1]
-        columns = design.T if isinstance(rows, slice) else design.T.take(rows, axis=1)
-        x -= np.einsum("ji,j->i", columns, fitted[:p])
-        x -= fitted[p] if strata is None else fitted[p + strata[rows]]
         least = LIGHT_TILT * scores.adjusted[j] / abs(scores.score[j] * self.jump)
-        heavy = np.flatnonzero(abs(x) > least)
-        values, squares = x[heavy], x * x
-        squared_scores = 0.0
-        if self.test.is_robust:
-            squared_scores = np.einsum("i,i->", squares, self.squared_scores[rows])
-        x[heavy] = 0.0
-        heavy = heavy if isinstance(rows, slice) else rows[heavy]
-        variance = scores.adjusted[j] - np.einsum("i,i,i->", values, values, self.variances[heavy])
-        third = np.einsum("i,i,i->", squares, x, self._thirds[rows])
-        return Tilt(heavy, values, variance, third, squared_scores)
+        strata, (rows, x) = self.null.cohort.strata, self._departures(block, scores, j)
+        return Tilt(*split_rows(self._table, strata, scores.fitted[j].copy(), least, rows, x))
 
     def _log_tail(self, tilts: list[Tilt], scores: Scores, batch: Indices, z: Floats) -> Floats:
         from scipy.special import log_ndtr
@@ -147,7 +143,7 @@ class Saddlepoint:
         weights, terms = self.test.weights[rows], self.null.shifted(rows)
         null_logp, null_slope, _ = terms(0.0)
         # The rest is a Poisson variable with the same three cumulants.
-        rest = np.maximum([tilt.rest_variance for tilt in tilts], 1e-12 * variance)
+        rest = np.maximum(variance - [tilt.variance for tilt in tilts], 1e-12 * variance)
         reach = LIGHT_TILT * variance / abs(score)
         jump = np.clip([tilt.rest_third for tilt in tilts] / rest, -reach, reach)
         jump = np.where(abs(jump) < 1e-5 * reach, 1e-5 * reach, jump)

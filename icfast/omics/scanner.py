@@ -12,13 +12,15 @@ from icfast._blas import single_threaded_blas
 from icfast._kernels.threads import map_blocks, thread_count
 from icfast._progress import progress
 from icfast._typing import Floats, Indices, UserData
+from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.results import Fit
 from icfast.fitting.summary import as_ratio
 from icfast.inputs.numbers import as_array, is_a
 from icfast.omics.alignment import align
+from icfast.omics.blocks import Block
 from icfast.omics.null_model import NullModel, ParametricNull
 from icfast.omics.saddlepoint import Saddlepoint
-from icfast.omics.score import OK, SEPARATED, STATUSES, ScoreTest
+from icfast.omics.score import NO_INFORMATION, OK, SEPARATED, STATUSES, ScoreTest
 from icfast.omics.sources import Source, open_source
 
 if TYPE_CHECKING:
@@ -120,9 +122,9 @@ class Scanner:
     ) -> None:
         if not isinstance(refit, str) or refit not in REFITS:
             raise ValueError(f"refit must be 'hits', 'all' or 'none'; got {refit!r}.")
-        self.null, self.refits = null_model(null_fit), refit
+        self.null, self.refits = null_model(null_fit, n_threads), refit
         samples = align(null_fit.cohort, source, sample_ids, in_order)[self.null.rows]
-        self.score_test = ScoreTest(self.null, samples, source.shape[0], n_threads)
+        self.score_test = ScoreTest(self.null, samples, source.shape[0])
         self.saddlepoint = Saddlepoint(self.score_test)
 
     @np.errstate(all="ignore")  # a feature that cannot be tested gets a status
@@ -141,10 +143,11 @@ class Scanner:
         }
 
     def choose_refits(self, results: Part) -> Indices:
-        is_chosen = (results["status"] == OK) & (self.refits != "none")
-        if self.refits == "hits":
-            is_chosen &= results["q_value"] <= HIT_Q_VALUE
-        return np.flatnonzero(is_chosen)
+        status = results["status"]
+        if self.refits == "all":
+            return np.flatnonzero((status == OK) | (status == NO_INFORMATION))
+        is_hit = (status == OK) & (results["q_value"] <= HIT_Q_VALUE)
+        return np.flatnonzero(is_hit & (self.refits == "hits"))
 
     @single_threaded_blas()
     def refit(
@@ -154,17 +157,18 @@ class Scanner:
         n_threads: int | None = None,
         advance: Callable[[], None] = lambda: None,
     ) -> Floats:
-        """(features, 2): coefficients and errors, NaN without a maximum. `features` ascends."""
-        results, done = np.full((len(features), 2), np.nan), 0
+        """(features, 2): as `NullModel.refit` gives them. `features` ascends."""
+        results, done = np.empty((len(features), 2)), 0
         while done < len(features):
             first = features[done]
             own = features[done : np.searchsorted(features, first + source.block_size)] - first
             block = source.block(first, first + own[-1] + 1)
 
-            def work(k: int, _: int, block: Any = block, own: Indices = own) -> Any:
-                fitted = self.null.refit(self._imputed(block.columns(own[k : k + 1])[:, 0]))
+            def work(k: int, _: int, block: Block = block, own: Indices = own) -> Any:
+                feature = self._imputed(block.columns(own[k : k + 1])[:, 0])
+                fitted = self.null.refit(feature, max(thread_count(n_threads) // len(own), 1))
                 advance()
-                return fitted or (np.nan, np.nan)
+                return fitted
 
             results[done : done + len(own)] = map_blocks(work, len(own), 1, n_threads)
             done += len(own)
@@ -176,10 +180,11 @@ class Scanner:
         import pandas as pd
 
         coef, se, status = (results[name].copy() for name in ("coef", "se", "status"))
-        coef[chosen], se[chosen] = refits.T
-        status[chosen[np.isnan(refits[:, 0])]] = SEPARATED
-        refitted = np.zeros(len(coef), bool)
-        refitted[chosen] = status[chosen] == OK
+        refitted, found = np.zeros(len(coef), bool), np.isfinite(refits[:, 0])
+        refitted[chosen] = found
+        coef[refitted], se[refitted] = refits[found].T
+        unbounded = chosen[np.isinf(refits[:, 0]) & (status[chosen] == OK)]
+        coef[unbounded], se[unbounded], status[unbounded] = np.nan, np.nan, SEPARATED
         ratio = self.null.spec.ratio_name
         table = pd.DataFrame(
             {
@@ -206,17 +211,17 @@ class Scanner:
         return feature
 
 
-def null_model(fit: Fit) -> NullModel:
+def null_model(fit: Fit, n_threads: int | None) -> NullModel:
     if not isinstance(fit, Fit):
         raise ValueError(
             f"null_fit is a {type(fit).__name__}. Give the result of icfast.fit on the outcome "
             "and the covariates, without the features."
         )
-    if fit.family != "semiparametric":
-        return ParametricNull(fit)
+    if isinstance(fit.spec, ParametricModel):
+        return ParametricNull(fit, n_threads)
     from icfast.omics.step_null import StepNull
 
-    return StepNull(fit)
+    return StepNull(fit, n_threads)
 
 
 def assemble(parts: Sequence[Part]) -> Part:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._typing import Floats, Indices
 from icfast.fitting.sandwich import needs_sandwich
-from icfast.omics.blocks import Block, is_level
+from icfast.omics.blocks import MISSING_INT8, Block, is_level
 from icfast.omics.null_model import Expansion, NullModel, as_dense
-from icfast.omics.panel import Panel
+from icfast.omics.panel import CACHED_ROWS, Panel
 
 STATUSES = ("ok", "constant", "collinear", "separated", "all missing", "infinite", "no information")
 OK, CONSTANT, COLLINEAR, SEPARATED, ALL_MISSING, INFINITE, NO_INFORMATION = range(len(STATUSES))
@@ -39,14 +40,10 @@ class Scores(NamedTuple):
 class ScoreTest:
     """Row i of the null model is sample `samples[i]` of the features."""
 
-    def __init__(
-        self, null: NullModel, samples: Indices, n_samples: int, n_threads: int | None
-    ) -> None:
-        cohort, spec, at_null = null.cohort, null.spec, null.expansion(n_threads)
+    def __init__(self, null: NullModel, samples: Indices, n_samples: int) -> None:
+        cohort, at_null, self.weights = null.cohort, null.expansion(), null.weights
         self.null, self.samples, self.n_samples = null, samples, n_samples
-        self.weights = np.ones(len(cohort)) if cohort.weights is None else cohort.weights
         self.slope, self.curvature = at_null.scores[0], at_null.cross[0]
-        self.design = np.asfortranarray(spec.standardise(cohort.X))
         self.is_robust = needs_sandwich(cohort)
         self._arrange(at_null)
 
@@ -55,16 +52,13 @@ class ScoreTest:
         has_lower, has_upper = self._real_bounds()
         probes = samples[_centre_rows(has_lower, has_upper)]
         side = has_lower.astype(np.float64) - has_upper
-        vectors, sparse = self._by_parameter(at_null.cross * self.weights)
+        cross = self._by_parameter(at_null.cross * self.weights)
+        vectors, sparse, squares = [*cross[0]], cross[1:], np.zeros(len(cohort))
         self.n_dense, self.meat, self.by_cluster, self.shortfall = len(vectors), None, None, 1.0
-        squares = np.zeros(len(cohort))
         if self.is_robust:
             from icfast.omics.robust import Sandwich
 
-            scores, cross = (
-                [np.array(dense).reshape(-1, len(cohort)), *matrices]
-                for dense, matrices in (self._by_parameter(at_null.scores), (vectors, sparse))
-            )
+            scores = self._by_parameter(at_null.scores)
             sandwich = Sandwich(cohort, self.slope, scores, cross, self.cov)
             self.meat, self.shortfall, squares = sandwich.meat, sandwich.shortfall, sandwich.squares
             vectors += list(sandwich.with_scores[0])
@@ -73,7 +67,7 @@ class ScoreTest:
                 self.by_cluster = self._by_sample(sandwich.by_cluster)
         vectors = [self.weights * self.slope, counts, side, *vectors]
         weights = [(has_lower | has_upper) * 1.0, self.weights * self.curvature, squares]
-        self.panel = Panel(vectors, weights, samples, n_samples, probes)
+        self.panel = Panel(vectors, weights, samples, n_samples, probes, null.n_threads)
         self.sparse = [self._by_sample(matrix) for matrix in sparse]
         self.dispersion = self._dispersion()
 
@@ -86,7 +80,9 @@ class ScoreTest:
         products = products + fill[:, None] * gap_products
         powers = powers + abs(fill[:, None]) ** [1, 2, 2, 4] * gap_weights[:, [0, 1, 2, 1]]
         score, size, square = products[:, 0], powers[:, 0], powers[:, 1]
-        sparse_products, by_cluster = self._sparse_products(block, centre, fill)
+        # In an int8 feature without gaps, the code for one is a value like any other.
+        in_gaps = np.where(n_missing, fill, MISSING_INT8 - centre)
+        sparse_products = [block.totals(matrix, centre, in_gaps) for matrix in self.sparse]
         cross, with_scores = (
             np.hstack(
                 [products[:, 3 + k * self.n_dense :][:, : self.n_dense], *sparse_products[k:][:1]]
@@ -103,11 +99,12 @@ class ScoreTest:
         variance = information * self.dispersion
         if self.meat is not None:
             shares = _times(cross, self.cov)
-            variance = powers[:, 2] + by_cluster
-            variance += _dots(shares, _times(shares, self.meat) - 2 * with_scores)
+            variance = powers[:, 2] + _dots(shares, _times(shares, self.meat) - 2 * with_scores)
+            if self.by_cluster is not None:
+                variance += block.totals(self.by_cluster, centre, in_gaps, squared=True)[:, 0]
         status = np.select(
             [
-                n_missing == self.panel.totals[-1],
+                n_missing == self.panel.n_used,
                 ~np.isfinite(square),
                 size == 0,
                 abs(adjusted) <= COLLINEAR_SHARE * abs(square),
@@ -143,16 +140,25 @@ class ScoreTest:
                 information.diagonal()[scales] / information.diagonal()[scales].sum()
             )
 
-    def _by_parameter(self, by_input: Floats) -> tuple[list[Floats], list[Any]]:
-        """Derivatives by each row's inputs as those by the parameters: vectors, then any matrix."""
-        cohort, spec = self.null.cohort, self.null.spec
-        vectors = list(self.design.T * by_input[0])
-        if cohort.ancillary is not None:
-            vectors += list(spec.standardise(cohort.ancillary, spec.n_coef).T * by_input[1])
-        matrix = self.null.by_stratum(by_input)
-        if cohort.strata is not None and matrix.shape[0] > MOST_DENSE_BASELINE:
-            return vectors, [matrix]
-        return [*vectors, *as_dense(matrix)], []
+    def _by_parameter(self, by_input: Floats) -> list[Any]:
+        """Derivatives by each row's inputs as those by the parameters, (parameters, rows): a dense
+        matrix, then a sparse one if the baselines are many."""
+        cohort, spec, p = self.null.cohort, self.null.spec, self.null.spec.n_coef
+        X, end, n_baseline = cohort.X, spec.scaling.shape[1], len(by_input) * spec.n_strata
+        is_sparse = cohort.strata is not None and n_baseline > MOST_DENSE_BASELINE
+        dense = np.empty((end + (0 if is_sparse else n_baseline), len(cohort)))
+
+        def fill(rows: slice) -> None:
+            np.multiply(spec.standardise(X[rows]).T, by_input[0, rows], out=dense[:p, rows])
+            if cohort.ancillary is not None:
+                dense[p:end, rows] = (
+                    spec.standardise(cohort.ancillary[rows], p).T * by_input[1, rows]
+                )
+            if not is_sparse:
+                dense[end:, rows] = as_dense(self.null.by_stratum(by_input[:, rows], rows))
+
+        map_rows(fill, len(cohort), 4 * CACHED_ROWS, self.null.n_threads)
+        return [dense, self.null.by_stratum(by_input)] if is_sparse else [dense]
 
     def _by_sample(self, matrix: Any) -> Any:
         from scipy.sparse import csc_array
@@ -161,27 +167,11 @@ class ScoreTest:
         places = entries.row, self.samples[entries.col]
         return csc_array((entries.data, places), shape=(matrix.shape[0], self.n_samples))
 
-    def _sparse_products(
-        self, block: Block, centre: Floats, fill: Floats
-    ) -> tuple[list[Floats], Floats]:
-        """The products with the sparse matrices, and the clusters' sum of squared scores."""
-        products = [np.empty((len(centre), matrix.shape[0])) for matrix in self.sparse]
-        squares = np.zeros(len(centre))
-        if self.sparse or self.by_cluster is not None:
-            for features in block.batches(np.arange(len(centre))):
-                for matrix, out in zip(self.sparse, products, strict=True):
-                    out[features] = as_dense(block.products(matrix, centre, fill, features)).T
-                if self.by_cluster is not None:
-                    totals = block.products(self.by_cluster, centre, fill, features)
-                    squares[features] = (totals * totals).sum(axis=0)
-        return products, squares
-
     def _real_bounds(self) -> tuple[Any, Any]:
         """Which rows would lose probability if their events were much earlier, and much later."""
-        (lower, upper), (entry, cutoff) = self.null.bounds, self.null.window
-        if entry is None or cutoff is None:
-            return lower > self.null.origin, upper < np.inf
-        return lower > entry, upper < cutoff
+        rows = self.null.reduced
+        first = rows.origin if rows.entry is None else rows.entry
+        return rows.lower > first, rows.upper < (np.inf if rows.cutoff is None else rows.cutoff)
 
     def _dispersion(self) -> float:
         """The residuals' variance over what the model implies, if it is clearly more than 1."""

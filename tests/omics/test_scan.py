@@ -150,6 +150,24 @@ def test_a_refit_finds_separation_by_a_threshold():
     assert table.p_value[0] < 1e-20
 
 
+@pytest.mark.parametrize("family", ["weibull", "loglogistic"])
+def test_refits_restart_as_separate_fits_do(family):
+    """Small truncated cohorts have several maxima, or a ridge that rises above them."""
+    rng = np.random.default_rng(5)
+    entry, features = rng.uniform(0, 2, 25), rng.normal(size=(25, 40))
+    visit, event = entry + rng.uniform(0.5, 10, 25), entry + 5 * rng.weibull(1.5, 25)
+    bounds = np.where(event < visit, entry, visit), np.where(event < visit, visit, np.inf)
+
+    def coef(feature):
+        try:
+            return icfast.fit(*bounds, feature, family=family, entry=entry).coef[0]
+        except icfast.ConvergenceError:
+            return np.nan
+
+    table = icfast.scan(icfast.fit(*bounds, family=family, entry=entry), features, refit="all")
+    np.testing.assert_allclose(table.coef, [coef(feature) for feature in features.T], rtol=1e-9)
+
+
 def test_p_values_do_not_underflow(study):
     lower, upper, X, features = study(20_000, effect=0.8)
     null, full = (icfast.fit(lower, upper, x) for x in (X, np.c_[X, features[:, 0]]))

@@ -10,6 +10,10 @@ from icfast.omics.scanner import Scanner, assemble
 from icfast.omics.sources import open_source
 
 IDS = [f"s{i}" for i in range(403)]
+DESIGNS = {
+    "plain": {},
+    "clusters and many strata": {"cluster": np.arange(403) // 2, "strata": np.arange(403) % 19},
+}
 
 
 def as_int8(calls):
@@ -40,20 +44,20 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("design", ["plain", "clusters and many strata"])
+@pytest.mark.parametrize("design", DESIGNS)
 def test_every_form_gives_the_same_table(study, genotypes, same, form, design):
     lower, upper, X, _ = study(403)
     X[::50, 0] = np.nan
-    options = {"cluster": np.arange(403) // 2, "strata": np.arange(403) % 19}
-    null = icfast.fit(lower, upper, X, missing="drop", **({} if design == "plain" else options))
+    null = icfast.fit(lower, upper, X, missing="drop", **DESIGNS[design])
     table, expected = (icfast.scan(null, calls) for calls in (FORMS[form](genotypes), genotypes))
     same(table, expected)
     assert table.n_missing.tolist() == np.isnan(genotypes[~np.isnan(X[:, 0])]).sum(0).tolist()
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_integers_that_are_not_genotypes(study, genotypes, same, order):
-    null = icfast.fit(*study(403)[:3])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_integers_that_are_not_genotypes(study, genotypes, same, order, design):
+    null = icfast.fit(*study(403)[:3], **DESIGNS[design])
     values = np.random.default_rng(0).integers(-128, 128, (403, 40), np.int8)
     same(icfast.scan(null, np.asarray(values, order=order)), icfast.scan(null, values * 1.0))
     mixed = np.asarray(np.hstack([values, as_int8(genotypes)]), order=order)
@@ -78,11 +82,12 @@ def test_files(study, genotypes, same, tmp_path):
         backed.file.close()
 
 
-def test_bed_as_written_by_bed_reader(study, genotypes, same, tmp_path):
+@pytest.mark.parametrize("design", DESIGNS)
+def test_bed_as_written_by_bed_reader(study, genotypes, same, tmp_path, design):
     bed_reader, path = pytest.importorskip("bed_reader"), tmp_path / "calls.v2.bed"
     about = {"iid": IDS[::-1], "allele_1": ["T"] * 300, "sid": ["NA"] + ["rs1"] * 299}
     bed_reader.to_bed(path, genotypes[::-1].copy(), properties=about)
-    null = icfast.fit(*study(403)[:3], id=IDS)
+    null = icfast.fit(*study(403)[:3], id=IDS, **DESIGNS[design])
     table = icfast.scan(null, path, refit="all")
     same(table, icfast.scan(null, genotypes, IDS, refit="all"))
     assert set(table.counted_allele) == {"T"}
@@ -93,8 +98,9 @@ def test_bed_as_written_by_bed_reader(study, genotypes, same, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["strided", "fortran", "float32", "int8", "csc"])
-def test_blocks_and_threads_change_no_bit(study, genotypes, form):
-    null, features = icfast.fit(*study(403)[:3]), FORMS[form](genotypes)
+@pytest.mark.parametrize("design", DESIGNS)
+def test_blocks_and_threads_change_no_bit(study, genotypes, form, design):
+    null, features = icfast.fit(*study(403)[:3], **DESIGNS[design]), FORMS[form](genotypes)
     table = icfast.scan(null, features, n_threads=1)
     pd.testing.assert_frame_equal(icfast.scan(null, features, n_threads=5), table, check_exact=True)
     source = open_source(features)
