@@ -2,6 +2,7 @@
 
 import pytest
 
+from bench.studies import keywords
 from bench.studies.stress import outcome
 
 
@@ -9,6 +10,22 @@ def test_small_awkward_data_sets():
     outcomes = [outcome(seed) for seed in range(300)]
     assert outcomes.count("fitted") > 120
     assert sum("did not reach" in kind for kind in outcomes) < 10
+
+
+def test_random_keywords_and_every_method():
+    assert [keywords.outcome(seed) for seed in range(150)].count("fitted") > 45
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        3806,  # a ridge that is level to the last bit
+        1363,  # a first piece whose hazard is lost beside the others'
+        4657,  # windows in which the hazard tends to 0
+    ],
+)
+def test_a_truncated_fit_holds_no_limit_for_a_maximum(seed):
+    assert "did not reach" in keywords.outcome(seed)
 
 
 @pytest.mark.parametrize(

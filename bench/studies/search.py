@@ -46,14 +46,14 @@ def _is_bounded(margins, slope_rises=False):
 
 def loglik_of(distribution, lower, upper, options):
     """Summed over the last axis."""
-    counts = options.get("counts", np.ones(len(lower)))
-    entry = options.get("entry")
-    if entry is not None and entry.any():
-        lower = np.maximum(lower, entry)
-        rows = distribution.log_prob(lower, upper) - distribution.log_prob(entry, np.inf)
-    else:
-        rows = distribution.log_prob(lower, upper)
-    return rows[..., counts > 0] @ counts[counts > 0]
+    weights = options.get("counts", np.ones(len(lower))) * options.get("sampling_weights", 1)
+    entry, cutoff = options.get("entry", -np.inf), options.get("cutoff", np.inf)
+    if distribution.positive:
+        entry = np.where(entry > 0, entry, -np.inf)
+    rows = distribution.log_prob(np.maximum(lower, entry), np.minimum(upper, cutoff))
+    with np.errstate(invalid="ignore"):  # a row of no weight may be impossible
+        rows = rows - distribution.log_prob(entry, cutoff)
+    return rows[..., weights > 0] @ weights[weights > 0]
 
 
 def _family(family, model, bounds, knots):

@@ -10,6 +10,7 @@ a quasi-Newton search contests each refusal, and each generalised gamma's peak.
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -54,21 +55,27 @@ def awkward_cohort(seed):
     return np.where(lower > 0, lower * unit, -np.inf), upper * unit, X, options
 
 
-def check_maximum(fit, lower, upper, X, options):
+def check_maximum(fit, lower, upper, options):
+    """The outcome of a fit; AssertionError if it is no maximum."""
     assert np.isfinite([fit.loglik, *fit.params, *fit.cov.ravel()]).all(), "not finite"
     assert (fit.se > 0).all(), "a standard error is not positive"
-    slack = 1e-7 * (1 + abs(fit.loglik))
-    value = loglik_of(fit.distribution(X), lower, upper, options)
-    assert abs(value - fit.loglik) < slack, f"log-likelihood {fit.loglik} is really {value}"
-    if not fit.spec.has_density:
-        return
+    slack = 1e-7 * (np.mean(options.get("sampling_weights", 1)) + abs(fit.loglik))
+
+    def loglik(theta):
+        return loglik_of(fit.spec.distribution(theta, fit.cohort), lower, upper, options)
+
     theta, (sizes, axes) = fit.estimate.theta, np.linalg.eigh(fit.estimate.cov)
-    for move in (axes * np.minimum(0.01 * np.sqrt(abs(sizes)), 0.01)).T:
-        for side in (-1, 1):
-            nearby = fit.spec.distribution(theta + side * move, fit.cohort)
-            assert loglik_of(nearby, lower, upper, options) < value + slack, (
-                "a higher point is near"
-            )
+    moves = (axes * np.minimum(0.01 * np.sqrt(abs(sizes)), 0.01)).T
+    try:
+        value = loglik(theta)
+        assert abs(value - fit.loglik) < slack, f"log-likelihood {fit.loglik} is really {value}"
+        for move in [*moves, *-moves] if fit.spec.has_density else []:
+            assert loglik(theta + move) < value + slack, "a higher point is near"
+    except (icfast.ConvergenceError, ValueError) as error:
+        if "degenerates" not in str(error):
+            raise
+        return "fitted, but no curve: " + refusal_kind(error)
+    return "fitted"
 
 
 def contest_refusal(error, lower, upper, X, family, model, options):
@@ -106,13 +113,7 @@ def outcome(seed, only=None):
         if family == "gengamma":
             found = search(lower, upper, X, family, model, options)[0]
             assert not found > fit.loglik + 1.92, f"{family}: {found} is above {fit.loglik}"
-        try:
-            check_maximum(fit, lower, upper, X, options)
-        except (icfast.ConvergenceError, ValueError) as error:
-            if "degenerates" not in str(error):
-                raise
-            return "fitted, but no curve: " + refusal_kind(error)
-    return "fitted"
+        return check_maximum(fit, lower, upper, options)
 
 
 def refusal_kind(error):
@@ -121,18 +122,20 @@ def refusal_kind(error):
     return "refused: " + " ".join(words[:5])
 
 
-def main(n_sets=10_000, first=0, only=None):
-    tally = Counter()
-    for seed in range(int(first), int(first) + int(n_sets)):
+def tally(outcome_of, n_sets=10_000, first=0):
+    """Print how the seeds ended, and return how many were wrong."""
+    counts = Counter()
+    for seed in range(first, first + n_sets):
         try:
-            tally[outcome(seed, only)] += 1
+            counts[outcome_of(seed)] += 1
         except Exception as error:
-            tally["WRONG"] += 1
+            counts["WRONG"] += 1
             print(f"seed {seed}: {type(error).__name__}: {str(error)[:160]}")
-    for kind, count in tally.most_common():
+    for kind, count in counts.most_common():
         print(f"{count:6,} {kind}")
-    return tally["WRONG"]
+    return counts["WRONG"]
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) > 0)
+    family = sys.argv[3] if len(sys.argv) > 3 else None
+    sys.exit(tally(partial(outcome, only=family), *map(int, sys.argv[1:3])) > 0)

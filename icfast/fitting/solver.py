@@ -9,7 +9,9 @@ from functools import partial
 from itertools import tee
 from typing import NamedTuple, Protocol, cast
 
-from icfast._kernels.quadratic import Quadratic
+import numpy as np
+
+from icfast._kernels.quadratic import Quadratic, relative_size
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
 from icfast.fitting.newton import Ascent, P, maximize
@@ -45,6 +47,11 @@ class Stalled(Exception):
         self.kernel = kernel  # in whose coordinates theta is
         self.falling = falling  # the best curve has events becoming rarer with time
         self.hint = hint  # the family's own explanation, used if the data show no other
+
+
+def is_level(cov: Floats, ascent: Ascent[P]) -> bool:
+    """Whether some parameter could double without a change in the value beyond its rounding."""
+    return relative_size(np.sqrt(cov.diagonal()), ascent.params) * ascent.point.rounding**0.5 > 1
 
 
 class Evaluator(Protocol):
@@ -86,7 +93,7 @@ class Solver:
         if self.restart:
             ascent = highest(evaluate, ascent, next(again), self.n_rows, self.subject_weight)
         cov = ascent.point.covariance() if ascent.converged else None
-        if cov is None:
+        if cov is None or is_level(cov, ascent):
             raise Stalled(ascent.params, kernel)
         return Estimate(ascent.params, cov, ascent.value, self.n_iter)
 

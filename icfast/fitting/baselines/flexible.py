@@ -43,7 +43,7 @@ from icfast.fitting.baselines.knots import (
 from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.model import complex_step
 from icfast.fitting.newton import maximize
-from icfast.fitting.solver import Estimate, Solver, Stalled
+from icfast.fitting.solver import Estimate, Solver, Stalled, is_level
 from icfast.inputs.cohort import Cohort
 
 DEFAULT_DF = 3
@@ -110,7 +110,7 @@ class FlexibleBaseline(Baseline):
         point, params = ascent.point, ascent.params
         zero = point.at_zero(params) if ascent.converged else held
         cov = point.covariance(zero) if ascent.converged else None
-        if cov is None:
+        if cov is None or is_level(cov, ascent):
             hint = explain_stall(point, p, self.knots, self._edges())
             raise Stalled(params, kernel, hint=hint)
         if (zero | ~is_weight)[p:].reshape(solver.n_strata, -1).all(axis=1).any():
@@ -127,8 +127,13 @@ class FlexibleBaseline(Baseline):
             own = self.from_roots(roots[..., p:].reshape(*rows, solver.n_strata, -1))
             return np.concatenate([roots[..., :p], own.reshape(*rows, -1)], axis=-1)
 
+        theta = to_working(roots)
+        if solver.restart:  # a window can rest on weights that tend to 0, and are lost in the roots
+            value = solver.evaluator(self.kernel(), False)(theta, 0).value
+            if not math.isclose(value, ascent.value, abs_tol=1e-5 * solver.subject_weight):
+                raise Stalled(params, kernel)
         cov = transformed(cov, complex_step(to_working, roots))
-        return Estimate(to_working(roots), cov, ascent.value, solver.n_iter)
+        return Estimate(theta, cov, ascent.value, solver.n_iter)
 
 
 @dataclass(slots=True)
