@@ -84,6 +84,13 @@ CASES = [
     ),
     draws_case("LogLogistic", (2, 1), "scipy.stats ppf", by_inversion(lambda s: s.fisk(2)), None),
     draws_case("Gamma", (2.5, 1), "scipy.stats ppf", by_inversion(lambda s: s.gamma(2.5)), None),
+    draws_case(
+        "Gompertz",
+        (0.5, 0.25),
+        "scipy.stats ppf",
+        by_inversion(lambda s: s.gompertz(0.5, 0, 2)),
+        None,
+    ),
     simulate_case(own_visits=False),
     simulate_case(own_visits=True),
 ]

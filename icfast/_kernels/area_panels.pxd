@@ -1,4 +1,5 @@
 # The area under a survival curve, by Gauss-Legendre panels and, early on, by a series.
+# The link is the extreme-value or the logistic one.
 
 from icfast._kernels.links cimport Link
 

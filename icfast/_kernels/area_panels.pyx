@@ -68,21 +68,21 @@ cdef double total(const Area* area) noexcept nogil:
 cdef void add_curve(Area* area, Link link, Cubic curve, double length) noexcept nogil:
     cdef bint straight = curve.square == 0.0 and curve.cube == 0.0
     cdef double x = 0.0, end = at_most(length, LAST_LOG_TIME - curve.start)
-    cdef double z, hazard, power, width, height
+    cdef double z, hazard, power, width, log_height
     if length == INFINITY and curve.linear <= (0.0 if link == EXTREME else 1.0):
         area.at_node[0] = INFINITY
         return
     while x < end:
-        z = height_at(curve, x)
+        z = z_at(curve, x)
         hazard = vexp(z) if link == EXTREME else at_least(z, 0.0)  # cumulative, to within log 2
-        height = curve.start + x - hazard
-        area.log_floor = at_least(area.log_floor, height)
+        log_height = curve.start + x - hazard
+        area.log_floor = at_least(area.log_floor, log_height)
         # Along a line, survival falls like this power of time from here on, or faster.
         power = curve.linear * (hazard if link == EXTREME else 1.0) if straight else 0.0
         if link == LOGISTIC and length == INFINITY and z > DEPTH:
-            area.at_node[0] += vexp(height) / (power - 1.0)
+            area.at_node[0] += vexp(log_height) / (power - 1.0)
             return
-        if height + (0.0 if power > 1.0 and z > 0.0 else end - x) < area.log_floor - DEPTH:
+        if log_height + (0.0 if power > 1.0 and z > 0.0 else end - x) < area.log_floor - DEPTH:
             return
         width = panel_width(curve, x, at_most(end - x, LONGEST), widest_rise(link, z, hazard))
         if link == EXTREME:
@@ -90,11 +90,11 @@ cdef void add_curve(Area* area, Link link, Cubic curve, double length) noexcept 
         else:
             add_panel(area, LOGISTIC, curve, x, width)
         x = x + width if width < end - x else end
-    if length == INFINITY:
+    if length == INFINITY:  # it has not died away, long after the largest double
         area.at_node[0] = INFINITY
 
 
-cdef inline double height_at(Cubic curve, double x) noexcept nogil:
+cdef inline double z_at(Cubic curve, double x) noexcept nogil:
     return curve.z + x * (curve.linear + x * (curve.square + x * curve.cube))
 
 
@@ -130,7 +130,7 @@ cdef inline void add_panel(
     cdef double x, z
     for j in range(NODES):
         x = start + width * nodes[j]
-        z = height_at(curve, x)
+        z = z_at(curve, x)
         area.at_node[j] += width * weights[j] * (
             vexp(curve.start + x - vexp(z)) if link == EXTREME
             else vexp(curve.start + x - at_least(z, 0.0)) / (1.0 + vexp(-fabs(z)))

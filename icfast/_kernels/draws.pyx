@@ -138,7 +138,7 @@ cdef void logistic_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil
 
 cdef void normal_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
     """Step from a, or from 0 and in either direction if the interval contains 0."""
-    cdef double[TILE] far_tail, near_tail, near_excess, gain, sign, start, excess
+    cdef double[TILE] far_tail, near_tail, near_excess, left, less_one, gain, sign, start
     cdef Py_ssize_t i
     cdef double a, u, w, mass, before, after, part, hazard, x
     assume_rows(n)
@@ -157,12 +157,12 @@ cdef void normal_steps(LinkTile* t, Draws* draws, Py_ssize_t n) noexcept nogil:
         before, after = before + u * mass, after + (1.0 - u) * mass
         part = u * (1.0 - far_tail[i] * hazard)
         sign[i] = (-1.0 if before < after else 1.0) if a < 0.0 else 1.0
-        gain[i] = 2.0 * at_most(before, after) if a < 0.0 else 1.0 - part
-        excess[i] = gain[i] - 1.0 if a < 0.0 else -part
+        left[i] = 2.0 * at_most(before, after) if a < 0.0 else 1.0 - part
+        less_one[i] = left[i] - 1.0 if a < 0.0 else -part
         start[i] = at_least(a, 0.0)
-        near_excess[i] = 0.7978845608028654 if a < 0.0 else near_excess[i]
+        near_excess[i] = mean_excess(0.0) if a < 0.0 else near_excess[i]
     for i in range(n):
-        gain[i] = -log_in_range(gain[i], excess[i])
+        gain[i] = -log_in_range(left[i], less_one[i])
     normal_advance(start, near_excess, gain, draws.step, n)
     for i in range(n):
         # Where the two tails would cancel, the density is a straight line to within 1e-10.

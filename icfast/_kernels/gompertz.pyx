@@ -1,5 +1,5 @@
 # icfast: vectorised
-"""The kernel of the Gompertz family, whose hazard is rate * exp(shape * t).
+"""The kernels of the Gompertz family, whose hazard is rate * exp(shape * t).
 
 A row is survival to its lower bound, times an event within the hazard that accrues after it. The
 second factor is a left-censored row of the extreme-value link, and 1 if there is no upper bound.
@@ -11,7 +11,9 @@ from libc.math cimport INFINITY, fabs, log
 from icfast._kernels.draws cimport cut_exponential, inside, open_unit
 from icfast._kernels.links cimport EXTREME, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, copy_terms
-from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_near_one, vexp, vlog
+from icfast._kernels.vecmath cimport (
+    Decay, at_least, at_most, cut_mean_series, decay, log_near_one, vexp, vlog,
+)
 
 
 cdef struct Exposure:
@@ -149,10 +151,8 @@ cdef inline Exposure exposure(double shape, double time) noexcept nogil:
     cdef bint small = v < 0.15
     cdef double scale = 1.0 / fabs(shape), per_gone = 1.0 / fall.gone
     cdef double tail = time * fall.left * per_gone
-    # The mean's distance from the heavier end; by the Bernoulli series where the terms cancel.
-    cdef double inset = time * (
-        0.5 - v * (1.0 / 12 - v2 * (1.0 / 720 - v2 * (1.0 / 30240 - v2 * (1.0 / 1209600))))
-    ) if small else scale - tail
+    # The mean's distance from the heavier end.
+    cdef double inset = time * cut_mean_series(v) if small else scale - tail
     cdef Exposure result
     result.log = at_least(u, 0.0) + vlog(time if v < 1e-17 else fall.gone * scale)
     result.mean = time - inset if u > 0.0 else inset

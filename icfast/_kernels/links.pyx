@@ -10,7 +10,9 @@ from libc.math cimport INFINITY, fabs
 
 from icfast._kernels.normal_tail cimport log_normal_density, mean_excess
 from icfast._kernels.row_model cimport TILE
-from icfast._kernels.vecmath cimport Decay, at_least, at_most, decay, log_in_range, vexp
+from icfast._kernels.vecmath cimport (
+    Decay, at_least, at_most, cut_mean_series, decay, log_in_range, vexp,
+)
 
 
 cdef void link_terms(Link link, LinkTile* t, Py_ssize_t n, bint derivatives) noexcept nogil:
@@ -106,17 +108,14 @@ cdef void extreme_terms(LinkTile* t, Py_ssize_t n, bint derivatives) noexcept no
         )
     if not derivatives:
         return
-    cdef double inverse, rising, falling, d, d2, bend, per_share, reach
+    cdef double inverse, rising, falling, d, bend, per_share, reach
     for i in range(n):
-        d, d2 = D[i], D[i] * D[i]
+        d = D[i]
         inverse = 1.0 / at_least(fails[i], 1e-17)
         rising = at_least(d, 1e-17) * inverse  # D / (1 - exp(-D))
         falling = rising * survives[i]  # D / (exp(D) - 1)
-        # (1 - falling) / (1 - exp(-D)), by the Bernoulli series where the difference would cancel.
-        bend = rising * (
-            0.5 - d * (1.0 / 12 - d2 * (1.0 / 720 - d2 * (1.0 / 30240 - d2 * (1.0 / 1209600))))
-        )
-        bend = bend if d < 0.1 else (1.0 - falling) * inverse
+        # (1 - falling) / (1 - exp(-D))
+        bend = rising * cut_mean_series(d) if d < 0.1 else (1.0 - falling) * inverse
         per_share = 1.0 / share[i]
         reach = at_most(t.w[i], 1e300) * per_share
         t.slope[i] = falling - H[i]

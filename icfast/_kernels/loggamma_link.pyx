@@ -11,6 +11,8 @@ from icfast._kernels.loggamma cimport Jet, Potential, potential, stirling_error
 from icfast._kernels.loggamma_runs cimport (
     BY_Q, NO_SCORE, Bounds, Change, Moments, change, integrate,
 )
+from icfast._kernels.normal_tail cimport log_normal_density
+from icfast._kernels.row_model cimport assume_rows
 from icfast._kernels.vecmath cimport at_least, at_most, log_near_one, vexp
 
 
@@ -40,6 +42,7 @@ cdef struct Work:
 cdef void shape_terms(ShapeTile* t, Py_ssize_t n, Score score) noexcept nogil:
     cdef Work work
     cdef Py_ssize_t i
+    assume_rows(n)
     set_constants(t.q, n, score, &work.constants)
     for i in range(n):
         choose_ends(t, i, &work)
@@ -72,7 +75,7 @@ cdef inline void set_constants(
     cdef double first, second
     for i in range(n):
         first, second = out.score[i], out.curve[i]
-        out.log_density[i] = -0.9189385332046728 - out.log_density[i]
+        out.log_density[i] = log_normal_density(0.0) - out.log_density[i]
         out.score[i] = -first if score == BY_Q else 0.5 + 0.5 * q[i] * first
         out.curve[i] = -second if score == BY_Q else (
             -1.0 / (q[i] * q[i]) - 0.5 - 0.25 * q[i] * (q[i] * second + 3.0 * first)

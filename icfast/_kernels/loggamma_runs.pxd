@@ -55,5 +55,5 @@ cdef inline Change change(const Bounds* at, Py_ssize_t i, double t, Score score)
 
 # Over z to z + length, which may be negative, infinite or 0. On the way phi may fall by about 1.
 cdef void integrate(
-    Bounds* at, double* length, Py_ssize_t n, Score score, Moments* out
+    const Bounds* at, const double* length, Py_ssize_t n, Score score, Moments* out
 ) noexcept nogil

@@ -51,7 +51,7 @@ set_rule(&rules[3], MOST_NODES, INFINITY)
 
 
 cdef void integrate(
-    Bounds* at, double* length, Py_ssize_t n, Score score, Moments* out
+    const Bounds* at, const double* length, Py_ssize_t n, Score score, Moments* out
 ) noexcept nogil:
     cdef double span[TILE]
     cdef double roughness[TILE]

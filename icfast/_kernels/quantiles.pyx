@@ -10,6 +10,7 @@ from icfast._kernels.draws cimport normal_advance
 from icfast._kernels.loggamma cimport stirling_error
 from icfast._kernels.loggamma_link cimport ShapeTile, shape_terms
 from icfast._kernels.loggamma_runs cimport BY_Q
+from icfast._kernels.normal_tail cimport log_normal_density, mean_excess
 from icfast._kernels.row_model cimport TILE, RowModel, Tile, assume_rows
 from icfast._kernels.vecmath cimport at_least, at_most, decay, log_near_one, vlog
 
@@ -17,7 +18,7 @@ from icfast._kernels.vecmath cimport at_least, at_most, decay, log_near_one, vlo
 cdef struct Tails:
     double side[TILE]  # -1 if mirrored, else 1
     double log_tail[TILE]
-    double z[TILE]  # where it starts
+    double z[TILE]  # where that tail begins
     double q[TILE]  # mirrored too
     double ceiling[TILE]  # on z
 
@@ -61,7 +62,7 @@ cdef void solve_normal(const double* hazard, Py_ssize_t n, Tails* out) noexcept 
         out.side[i] = 1.0 if hazard[i] >= log_two else -1.0
         out.log_tail[i] = -hazard[i] if hazard[i] >= log_two else vlog(decay(hazard[i]).gone)
     for i in range(n):
-        start[i], excess[i] = 0.0, 0.7978845608028654
+        start[i], excess[i] = 0.0, mean_excess(0.0)
         gain[i] = at_least(-out.log_tail[i] - log_two, 0.0)
     normal_advance(start, excess, gain, out.z, n)
     for i in range(n):
@@ -82,7 +83,7 @@ cdef void guess_loggamma(Tails* t, Py_ssize_t n) noexcept nogil:
     for i in range(n):
         # A small gamma variate x, of shape k = 1 / q^2, has the probability x^k / k! below it.
         q = t.q[i]
-        small[i] += stirling_error(q).value + 0.9189385332046728 - vlog(fabs(q))
+        small[i] += stirling_error(q).value - log_normal_density(0.0) - vlog(fabs(q))
         small[i] = q * small[i] - 1.0 / q
     for i in range(n):
         q = t.q[i]

@@ -85,6 +85,15 @@ cdef inline Decay decay(double x) noexcept nogil:
     return result
 
 
+cdef inline double cut_mean_series(double x) noexcept nogil:
+    """1 / x - 1 / (exp(x) - 1), the mean over x of an exponential variate that is cut off at x.
+
+    By the Bernoulli series, for x below 0.15, where the difference cancels.
+    """
+    cdef double x2 = x * x
+    return 0.5 - x * (1.0 / 12 - x2 * (1.0 / 720 - x2 * (1.0 / 30240 - x2 * (1.0 / 1209600))))
+
+
 cdef inline double _scaled_log(double x, double x_less_one, double bias) noexcept nogil:
     # Split as 2^k (1 + f) with 1 + f in [sqrt(1/2), sqrt(2)).
     cdef uint64_t bits = _bits(x) + 0x00095f619980c433ULL

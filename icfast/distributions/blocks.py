@@ -25,7 +25,7 @@ def in_blocks(
 ) -> Floats:
     """``function(d, *arguments)``, which works value by value, and whose result has `shape`."""
     size = math.prod(shape)
-    if size <= BLOCK and n_threads is None:
+    if size <= BLOCK and n_threads is None:  # a count must hold for the kernels inside, too
         return shaped(function(d, *arguments), shape)
     result = np.empty(shape or 1)
     axis = int(np.argmax(result.shape)) - result.ndim  # from the last, as broadcasting counts

@@ -46,7 +46,7 @@ class Conditional(Distribution):
         lower, upper = np.maximum(lower, self._start), np.where(past, np.inf, upper)
         inside = self.whole._log_prob(lower, upper, order, n_threads)
         beyond = self.whole._log_prob(self._start, INFINITY, order, n_threads)
-        logp, *derivatives = (a - b for a, b in zip(inside, beyond, strict=True))
+        logp, *derivatives = (np.subtract(a, b, out=a) for a, b in zip(inside, beyond, strict=True))
         return (np.where(past, -np.inf, logp), *derivatives)
 
     def _cumulative_hazard(self, t: Floats) -> Floats:

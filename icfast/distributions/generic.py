@@ -1,4 +1,7 @@
-"""Quantiles, draws and restricted means for any family, from its probabilities alone."""
+"""Quantiles, draws and restricted means for any family, from its probabilities alone.
+
+They serve where a family has no kernel or closed form of its own, and check those in the tests.
+"""
 
 from __future__ import annotations
 
