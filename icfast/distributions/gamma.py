@@ -13,7 +13,7 @@ from icfast.distributions import generic, loggamma
 from icfast.distributions.base import Distribution
 from icfast.distributions.evaluation import INFINITY, ONE, ZERO, evaluate, shared
 from icfast.distributions.parameters import Parameter
-from icfast.distributions.tabulation import shared_means
+from icfast.distributions.tabulation import means_by_level
 
 
 class _LogGamma(Distribution):
@@ -194,12 +194,8 @@ class GenGamma(_LogGamma):
         heavy = self._sigma * self._q <= -1
         if not heavy.any():
             return area
-        return np.where(heavy, shared_means(GenGamma._heavy_area, self, t, "mu"), area)
-
-    def _heavy_area(self, t: Floats) -> Floats:
-        """For the rows without a mean; `t` for the others."""
-        wanted = (self.sigma * self.q <= -1) & (t < np.inf)
-        return np.where(wanted, generic.restricted_mean(self, t, wanted), t)
+        z = np.broadcast_to(self._standardised(t), self._broadcast(t=t))
+        return np.where(heavy, t * means_by_level(_heavy_area, z, self._sigma, self._q), area)
 
     def _size_biased(self) -> tuple[Floats, GenGamma]:
         """The log mean, and the law with density t f(t) / mean; placeholders if there is none."""
@@ -212,3 +208,10 @@ class GenGamma(_LogGamma):
         biased = evaluate(GenGammaRows(), shift, sigma * shrink, q * shrink, at=ONE)
         law = self._replace(mu=self.mu + shift, sigma=sigma * shrink, q=q * shrink)
         return self.mu + (plain - biased), law
+
+
+def _heavy_area(z: Floats, sigma: Floats, q: Floats) -> Floats:
+    """E[min(T, t)] / t where there is no mean; 1 at both ends, and for the other rows."""
+    wanted = (sigma * q <= -1) & np.isfinite(z)
+    d = GenGamma(np.where(wanted, -sigma * z, 0.0), sigma, q)
+    return np.where(wanted, generic.restricted_mean(d, ONE, wanted), 1.0)

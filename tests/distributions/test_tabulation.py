@@ -23,11 +23,8 @@ def steps():
 
 
 @pytest.mark.parametrize("t", [0.01, np.inf, np.where(STRATUM, 2.7, abs(LEVEL))])
-@pytest.mark.parametrize(
-    "d", [icfast.GenGamma(LEVEL, 1 + STRATUM, -0.6), steps()], ids=["heavy gengamma", "steps"]
-)
-def test_groups_agree_with_rows_taken_alone(d, t):
-    few = slice(None, None, 10)
+def test_groups_agree_with_rows_taken_alone(t):
+    d, few = steps(), slice(None, None, 10)
     assert len(LEVEL[few]) < tabulation.FEWEST_ROWS < len(LEVEL)
     alone = d[few].restricted_mean(np.broadcast_to(t, LEVEL.shape)[few])
     assert_allclose(d.restricted_mean(t)[few], alone, rtol=1e-12)
@@ -39,6 +36,7 @@ def test_groups_agree_with_rows_taken_alone(d, t):
     [
         *(icfast.Spline(KNOTS, MANY, own, model) for own in SLOPES for model in ("ph", "po")),
         *(icfast.Gompertz(shape, np.exp(MANY)) for shape in (-0.3, 0.0, 2.0)),
+        icfast.GenGamma(MANY, 2, -0.6),
     ],
 )
 def test_one_curve_at_many_levels_agrees_with_few(d, t):
