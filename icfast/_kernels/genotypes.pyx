@@ -118,31 +118,31 @@ cdef inline uint8_t pack(const uint8_t* values, uint8_t* out) noexcept nogil:
 
 cdef void gather_samples(Job* job, Py_ssize_t first) noexcept nogil:
     """One word from sample `first`, where each sample's values are adjacent."""
-    cdef Py_ssize_t i, j, m = job.m
-    cdef const uint8_t* line
+    cdef Py_ssize_t i, j, k, m = job.m
+    cdef const uint8_t* lines[4]
     cdef uint8_t* packed = job.bytes
-    cdef uint8_t* foreign = job.foreign
     cdef uint8_t* words = <uint8_t*>job.words
-    memset(packed, 0, 8 * m)
-    for i in range(WORD - 1, -1, -1):
-        line = job.data + min(first + i, job.n_rows - 1) * job.per_row  # the excess weighs 0
-        for j from 0 <= j < m by 64:
-            prefetch(line + WORD * job.per_row + j)
-        shift_in(line, m, packed + (i >> 2) * m, foreign)
+    for i in range(8):
+        for k in range(4):  # samples past the last weigh 0
+            lines[k] = job.data + min(first + 4 * i + k, job.n_rows - 1) * job.per_row
+            for j from 0 <= j < m by 64:
+                prefetch(lines[k] + WORD * job.per_row + j)
+        pack_across(lines[0], lines[1], lines[2], lines[3], m, packed + i * m, job.foreign)
     for j in range(m):
         for i in range(8):
             words[8 * j + i] = packed[i * m + j]
 
 
-cdef inline void shift_in(
-    const uint8_t* values, Py_ssize_t m, uint8_t* packed, uint8_t* foreign
+cdef inline void pack_across(
+    const uint8_t* first, const uint8_t* second, const uint8_t* third, const uint8_t* fourth,
+    Py_ssize_t m, uint8_t* packed, uint8_t* foreign,
 ) noexcept nogil:
     cdef Py_ssize_t j
-    cdef uint8_t value
+    cdef uint8_t a, b, c, d
     for j in range(m):
-        value = values[j]
-        packed[j] = 4 * packed[j] + code(value)
-        foreign[j] |= is_foreign(value)
+        a, b, c, d = first[j], second[j], third[j], fourth[j]
+        packed[j] = code(a) + 4 * code(b) + 16 * code(c) + 64 * code(d)
+        foreign[j] |= is_foreign(a) | is_foreign(b) | is_foreign(c) | is_foreign(d)
 
 
 cdef inline uint8_t code(uint8_t value) noexcept nogil:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from icfast._blocks import map_rows
+from icfast._kernels.interleave import interleave
+from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
 
 N_WEIGHTS = 4
-CACHED_ROWS = 4096  # whose few values stay in cache while they are rearranged
+BLOCK_ROWS = 16_384  # of the null model, for one thread at a time
 
 
 class Sums(NamedTuple):
@@ -100,12 +101,8 @@ class Panel:
 
     def _by_sample(self, lines: list[Floats], multiple: int) -> Floats:
         matrix = aligned_zeros(_round_up(self.n_samples, 32), _round_up(len(lines), multiple))
-
-        def fill(rows: slice) -> None:
-            places = rows if self.in_order else self._places[rows]
-            matrix[places, : len(lines)] = np.array([line[rows] for line in lines]).T
-
-        map_rows(fill, len(lines[0]), CACHED_ROWS, self._n_threads)
+        work = partial(interleave, lines, None if self.in_order else self._places, matrix)
+        map_blocks(work, len(lines[0]), BLOCK_ROWS, self._n_threads)
         return matrix
 
 

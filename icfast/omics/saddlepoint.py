@@ -16,10 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from icfast._blocks import map_rows
+from icfast._kernels.interleave import interleave
 from icfast._kernels.tilt import split_rows
 from icfast._typing import Floats, Indices
 from icfast.omics.blocks import Block
-from icfast.omics.panel import CACHED_ROWS
+from icfast.omics.panel import BLOCK_ROWS
 from icfast.omics.score import Scores, ScoreTest
 
 SMALLEST_Z = 2.0
@@ -75,12 +76,13 @@ class Saddlepoint:
         X, table = null.cohort.X, np.empty((len(test.slope), null.spec.n_coef + 3))
 
         def fill(rows: slice) -> None:
-            curvature = test.curvature[rows]
+            weights, curvature, slope = test.weights[rows], test.curvature[rows], test.slope[rows]
             third = (null.shifted(np.arange(rows.start, rows.stop))(step)[2] - curvature) / step
-            table[rows, :-3] = null.spec.standardise(X[rows])
-            table[rows, -3:] = (test.weights[rows] * [curvature, third, test.slope[rows] ** 2]).T
+            design = np.ascontiguousarray(null.spec.standardise(X[rows]).T)
+            lines = [*design, weights * curvature, weights * third, weights * slope**2]
+            interleave(lines, None, table[rows], 0, len(slope))
 
-        map_rows(fill, len(table), 4 * CACHED_ROWS, null.n_threads)
+        map_rows(fill, len(table), BLOCK_ROWS, null.n_threads)
         return table
 
     @cached_property

@@ -11,7 +11,7 @@ from icfast._typing import Floats, Indices
 from icfast.fitting.sandwich import needs_sandwich
 from icfast.omics.blocks import MISSING_INT8, Block, is_level
 from icfast.omics.null_model import Expansion, NullModel, as_dense
-from icfast.omics.panel import CACHED_ROWS, Panel
+from icfast.omics.panel import BLOCK_ROWS, Panel
 
 STATUSES = ("ok", "constant", "collinear", "separated", "all missing", "infinite", "no information")
 OK, CONSTANT, COLLINEAR, SEPARATED, ALL_MISSING, INFINITE, NO_INFORMATION = range(len(STATUSES))
@@ -157,7 +157,7 @@ class ScoreTest:
             if not is_sparse:
                 dense[end:, rows] = as_dense(self.null.by_stratum(by_input[:, rows], rows))
 
-        map_rows(fill, len(cohort), 4 * CACHED_ROWS, self.null.n_threads)
+        map_rows(fill, len(cohort), BLOCK_ROWS, self.null.n_threads)
         return [dense, self.null.by_stratum(by_input)] if is_sparse else [dense]
 
     def _by_sample(self, matrix: Any) -> Any:

@@ -24,10 +24,10 @@ from icfast.fitting.step.likelihood import LINKS
 from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
 from icfast.omics.null_model import Expansion, NullModel, Terms, as_dense
+from icfast.omics.panel import BLOCK_ROWS
 
 MOST_KNOTS = 12
 MOST_PARAMS = 2000  # with many strata, each has fewer knots
-BLOCK_ROWS = 16_384
 
 
 class StepNull(NullModel):
