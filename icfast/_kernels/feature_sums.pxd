@@ -4,17 +4,14 @@ from libc.string cimport memcpy
 
 from icfast._kernels.gram cimport lanes
 
+# Their helpers take sizes that must be constants for the sums to stay in registers.
 cdef extern from *:
     """
     #if defined(__GNUC__)
-    #define icfast_prefetch(address) __builtin_prefetch(address, 0, 2)
     #undef CYTHON_INLINE
     #define CYTHON_INLINE __inline__ __attribute__((always_inline))
-    #else
-    #define icfast_prefetch(address)
     #endif
     """
-    void prefetch "icfast_prefetch"(const void* address) noexcept nogil
 
 cdef enum:
     N_WEIGHTS = 4  # on |x|, on x^2 and x^4, on x^2 again, and whether the sample is used

@@ -14,9 +14,9 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy
 
 from icfast._kernels.arrays cimport doubles
-from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, prefetch, store
+from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, store
 from icfast._kernels.gram cimport LANES, ZEROS, across_lanes, lanes, padded
-from icfast._kernels.scratch cimport allocate
+from icfast._kernels.scratch cimport allocate, prefetch_line
 
 cnp.import_array()
 
@@ -241,7 +241,7 @@ cdef inline void multiply(
         row = job.basis + first * job.width + k
         for i in range(n):
             if k == 0:
-                prefetch(line + at)
+                prefetch_line(line + at)
                 at += 64
                 if at >= length:
                     line, at = line + ahead.stride, 0

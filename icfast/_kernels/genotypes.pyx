@@ -11,9 +11,9 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from icfast._kernels.arrays cimport checked_data, doubles
-from icfast._kernels.feature_sums cimport add_scaled, load, prefetch, store
+from icfast._kernels.feature_sums cimport add_scaled, load, store
 from icfast._kernels.gram cimport LANES, ZEROS, lanes
-from icfast._kernels.scratch cimport allocate
+from icfast._kernels.scratch cimport allocate, prefetch_line
 
 cnp.import_array()
 
@@ -91,7 +91,7 @@ cdef void gather_variants(Job* job, Py_ssize_t first, bint is_packed) noexcept n
     for j in range(job.m):
         line = job.data + first + j * job.per_variant
         for i from 0 <= i < size by 64:
-            prefetch(line + 8 * job.per_variant + i)
+            prefetch_line(line + 8 * job.per_variant + i)
         if n < size:
             line = <uint8_t*>memcpy(last, line, n)
         if is_packed:
@@ -126,7 +126,7 @@ cdef void gather_samples(Job* job, Py_ssize_t first) noexcept nogil:
         for k in range(4):  # samples past the last weigh 0
             lines[k] = job.data + min(first + 4 * i + k, job.n_rows - 1) * job.per_row
             for j from 0 <= j < m by 64:
-                prefetch(lines[k] + WORD * job.per_row + j)
+                prefetch_line(lines[k] + WORD * job.per_row + j)
         pack_across(lines[0], lines[1], lines[2], lines[3], m, packed + i * m, job.foreign)
     for j in range(m):
         for i in range(8):
@@ -209,7 +209,7 @@ cdef inline void add_columns(
         tabulate(rows + 4 * b * width + column, width, job.doubled + column, tables + 81 * b * n, n)
     for j in range(m):
         if j < WORD * width // 8:
-            prefetch(rows + WORD * width + 8 * j)
+            prefetch_line(rows + WORD * width + 8 * j)
         for k in range(n // LANES):
             sums[k] = load(total + k * LANES)
         for b in range(8):

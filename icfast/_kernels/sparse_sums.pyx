@@ -5,8 +5,9 @@ cimport numpy as cnp
 from libc.math cimport fabs
 
 from icfast._kernels.arrays cimport doubles, indices
-from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, prefetch, store
+from icfast._kernels.feature_sums cimport N_WEIGHTS, USED, add_scaled, load, store
 from icfast._kernels.gram cimport LANES
+from icfast._kernels.scratch cimport prefetch_line
 
 cnp.import_array()
 
@@ -30,9 +31,9 @@ def add_sparse(starts, samples, values, basis, weights, sums, gaps):
         for j in range(m):
             for k in range(start[j], start[j + 1]):
                 if k + AHEAD < start[m]:
-                    prefetch(rows + sample[k + AHEAD] * width)
-                    prefetch(rows + sample[k + AHEAD] * width + 8)
-                    prefetch(by_sample + sample[k + AHEAD] * N_WEIGHTS)
+                    prefetch_line(rows + sample[k + AHEAD] * width)
+                    prefetch_line(rows + sample[k + AHEAD] * width + 8)
+                    prefetch_line(by_sample + sample[k + AHEAD] * N_WEIGHTS)
                 x, w = value[k], by_sample + sample[k] * N_WEIGHTS
                 if w[USED] == 0.0:
                     continue

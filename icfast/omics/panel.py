@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
+from threading import RLock
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from icfast._kernels.interleave import interleave
-from icfast._kernels.threads import map_blocks
+from icfast._kernels.threads import Result, map_blocks
 from icfast._typing import Floats, Indices
 
 N_WEIGHTS = 4
 BLOCK_ROWS = 16_384  # of the null model, for one thread at a time
+
+
+def shared_property(build: Callable[[Any], Result]) -> cached_property[Result]:
+    """A `cached_property` that is built once, however many threads first ask for it together."""
+    lock = RLock()
+
+    def build_once(self: Any) -> Result:
+        with lock:
+            if build.__name__ not in vars(self):
+                vars(self)[build.__name__] = build(self)
+            return vars(self)[build.__name__]
+
+    return cached_property(build_once)
 
 
 class Sums(NamedTuple):
@@ -52,7 +67,7 @@ class Panel:
             self._lines = [np.bincount(owner, line).astype(np.float64) for line in self._lines]
             self._lines[-1][:] = 1.0
 
-    @cached_property
+    @shared_property
     def weights(self) -> Floats:
         """(4, samples): the last is whether the sample is used."""
         matrix = aligned_zeros(N_WEIGHTS, _round_up(self.n_samples, 32))
@@ -60,15 +75,15 @@ class Panel:
             out[slice(self.n_samples) if self.in_order else self._places] = line
         return matrix
 
-    @cached_property
+    @shared_property
     def basis(self) -> Floats:
         return self._by_sample(self._lines[: self.n_vectors], 16)
 
-    @cached_property
+    @shared_property
     def weights_by_sample(self) -> Floats:
         return self._by_sample(self._lines[self.n_vectors :], N_WEIGHTS)
 
-    @cached_property
+    @shared_property
     def genotype_basis(self) -> tuple[Floats, Floats, Indices]:
         """For the products with g of the vectors and weights, then with g^2 of w1 and w2.
 
@@ -89,7 +104,7 @@ class Panel:
         basis = self._by_sample([lines[k] for k in kept], 8 if len(kept) > 8 else 16)
         return basis, np.resize(doubled[kept], basis.shape[1]), places
 
-    @cached_property
+    @shared_property
     def totals(self) -> Floats:
         """The sum of each vector, then of each weight."""
         return np.array([line.sum() for line in self._lines])

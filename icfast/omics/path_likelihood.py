@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -95,6 +94,7 @@ class WideExpansion(Expansion):
         self._source, self._score, self._theta = source, score, np.concatenate([[1.0], shared])
         self.quadratic = source.with_score(score)(self._theta)
         self.shared_gradient = self.quadratic.gradient[1:]
+        self._known_terms: Floats | None = None  # a cached_property would make the folds queue
 
     @property
     def residuals(self) -> Floats:
@@ -115,14 +115,15 @@ class WideExpansion(Expansion):
     def log_probs(self) -> Floats:
         return self._terms[0]
 
-    @cached_property
+    @property
     def _terms(self) -> Floats:
-        """With the derivatives weighted."""
-        terms = self._source.with_score(self._score).terms(self._theta, 2)
-        shares = self._source.shares
-        terms[1:, shares == 0] = 0.0  # a row that is held out may be impossible
-        terms[1:] *= shares
-        return terms
+        """Each row's, with the derivatives weighted. A rejected step never needs them."""
+        if self._known_terms is None:
+            terms = self._source.with_score(self._score).terms(self._theta, 2)
+            terms[1:, self._source.shares == 0] = 0.0  # a row that is held out may be impossible
+            terms[1:] *= self._source.shares
+            self._known_terms = terms
+        return self._known_terms
 
 
 class TallLikelihood:
@@ -154,7 +155,7 @@ class TallExpansion(Expansion):
         used, k = np.concatenate([columns, self._source.shared_at[shared]]), len(columns)
         information = self.quadratic.information.take(used, 0).take(used, 1)
         try:
-            root = np.linalg.cholesky(information)
+            root: Any = np.linalg.cholesky(information)
         except np.linalg.LinAlgError:
             root = matrix_root(information)
         cross = root[k:]

@@ -14,6 +14,7 @@ from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices, Mask
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.diagnosis import informative_rows
+from icfast.fitting.model import mean_offset
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.separation import find_separation
 from icfast.inputs.cohort import Cohort
@@ -33,6 +34,7 @@ class PathSolver:
 
     model: ParametricModel  # of all columns
     cohort: Cohort
+    offset_centre: float  # taken out of the cohort's offset, where it would swamp the intercept
     penalised: Indices  # columns that vary, and are penalised
     unpenalised: Indices
     l1_ratio: float
@@ -50,6 +52,9 @@ class PathSolver:
         l1_ratio: float,
         n_threads: int | None,
     ) -> Self:
+        centre = mean_offset(cohort)
+        if cohort.offset is not None:
+            cohort = replace(cohort, offset=cohort.offset - centre)
         (n, p), weights = cohort.X.shape, row_weights(cohort)
         scaling, shares = np.empty((2, p)), weights / weights.sum()
         features = Features(cohort.X, scaling)
@@ -73,8 +78,10 @@ class PathSolver:
         rotation = (
             _rotate(model, cohort, penalised) if l1_ratio == 0 and len(penalised) > n else None
         )
-        theta = null.estimate.theta
-        return cls(model, cohort, penalised, unpenalised, l1_ratio, theta, rotation, n_threads)
+        return cls(
+            *(model, cohort, centre, penalised, unpenalised),
+            *(l1_ratio, null.estimate.theta, rotation, n_threads),
+        )
 
     @property
     def candidates(self) -> Indices:
@@ -118,6 +125,7 @@ class PathSolver:
             return None
         columns, lasso = self.candidates, alpha * self.l1_ratio
         last = min(tracks[0].solution.alpha * self.l1_ratio, abs(gradients).max()) if lasso else 0.0
+        # The strong rule: a gradient seldom changes faster than the penalty does.
         working = (abs(gradients) >= max(2 * lasso - last, 0.8 * lasso)) | self.is_tall
         pending = list(range(len(tracks)))
         for i in pending:
@@ -128,7 +136,8 @@ class PathSolver:
 
         while pending:
             large = working[pending[0]].sum() * len(self.cohort) > THREADED_CELLS
-            n_threads = self.n_threads if large and not self.is_tall else 1  # or rows are shared
+            # A tall likelihood shares its own rows among the threads.
+            n_threads = self.n_threads if large and not self.is_tall else 1
             if not all(map_blocks(solve, len(pending), 1, n_threads)):
                 return None
             gradients[pending] = self.gradients([tracks[i] for i in pending])
@@ -150,13 +159,14 @@ class PathSolver:
         if self.rotation is None:
             coef[:] = solution.coef
         else:
-            coef[self.penalised] = self._products((self.rotation[1] @ solution.coef)[None], False)[
-                0
-            ]
+            by_row = self.rotation[1] @ solution.coef
+            coef[self.penalised] = self._products(by_row[None], rotated=False)[0]
         coef[self.unpenalised] = solution.shared[:q]
         with np.errstate(divide="ignore", invalid="ignore"):
             intercepts, factor = self.model.baseline.from_plain(solution.shared[q:])
-            return np.append(coef / factor + 0.0, intercepts)  # which turns -0 into 0
+            theta = np.append(coef / factor + 0.0, intercepts)  # which turns -0 into 0
+        theta[len(coef)] -= self.offset_centre / self.model.baseline.coef_units[0]
+        return theta
 
     def _features(self, rotated: bool = True) -> Features:
         if rotated and self.rotation is not None:

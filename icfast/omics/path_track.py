@@ -94,7 +94,7 @@ class PenalisedPoint:
         self.lasso, self.ridge = alpha * track.l1_ratio, alpha * (1 - track.l1_ratio)
         self.coef, self.shared = params[: len(columns)], params[len(columns) :]
         self.expansion = expansion or track.likelihood(columns, self.coef, self.shared)
-        penalty = self._added_penalty(0.0, self.coef)
+        penalty = self._added_penalty(np.zeros(len(columns)), self.coef)
         self.value = self.expansion.quadratic.value - penalty
         self.rounding = self.expansion.quadratic.rounding + 1e-15 * penalty
 
@@ -125,7 +125,7 @@ class PenalisedPoint:
                 step[movable] = found[1]
                 gain = gradient @ (best - coef) + by_shared @ step - self._added_penalty(coef, best)
                 if gain >= 0:  # or the sweeps, in single precision, have lost their way
-                    return np.concatenate([best - coef, step]), gain, True
+                    return np.concatenate([best - coef, step]), float(gain), True
             track.damping = max(4 * track.damping, 0.01)
         return np.zeros(len(self.params)), 0.0, False
 
@@ -154,7 +154,7 @@ class PenalisedPoint:
             return None
         return best, alone - whitening @ (loadings @ features.combine(columns, best - self.coef))
 
-    def _added_penalty(self, old: Floats | float, new: Floats) -> float:
+    def _added_penalty(self, old: Floats, new: Floats) -> float:
         """Term by term, so that a small change keeps its digits."""
         by_squares = self.ridge / 2 * ((new - old) @ (new + old)) if self.ridge else 0.0
         return float(self.lasso * (abs(new) - abs(old)).sum() + by_squares)

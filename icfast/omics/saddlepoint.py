@@ -10,7 +10,6 @@ sum over subjects, and Barndorff-Nielsen's formula turns its saddlepoint into a 
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from icfast._kernels.interleave import interleave
 from icfast._kernels.tilt import split_rows
 from icfast._typing import Floats, Indices
 from icfast.omics.blocks import Block
-from icfast.omics.panel import BLOCK_ROWS
+from icfast.omics.panel import BLOCK_ROWS, shared_property
 from icfast.omics.score import Scores, ScoreTest
 
 SMALLEST_Z = 2.0
@@ -69,7 +68,7 @@ class Saddlepoint:
                 tilts, n_rows = [], 0
         return np.minimum(log_tail + np.log(2), 0.0)
 
-    @cached_property
+    @shared_property
     def _table(self) -> Floats:
         """As `split_rows` takes it. A third cumulant is found by a difference of the second."""
         test, null, step = self.test, self.null, 1e-5 / self.jump
@@ -85,7 +84,7 @@ class Saddlepoint:
         map_rows(fill, len(table), BLOCK_ROWS, null.n_threads)
         return table
 
-    @cached_property
+    @shared_property
     def _row_of_sample(self) -> Indices | None:
         """-1 for a sample that is not used; None if some sample has several rows."""
         panel = self.test.panel

@@ -21,6 +21,9 @@ MOST_DENSE_BASELINE = 36  # parameters; more are multiplied as a sparse matrix
 TOLERATED_EXCESS = 0.05  # of the residuals' variance, which could be chance
 N_CENTRE_ROWS = 15
 
+# The panel's vectors. A row's side is 1 or -1 if it only gains by a later or an earlier event.
+SCORE, TOTAL, SIDE, FIRST_PARAMETER = range(4)
+
 
 class Scores(NamedTuple):
     """One row a feature. Sums are weighted, and in units of the linear predictor."""
@@ -65,7 +68,7 @@ class ScoreTest:
             sparse += sandwich.with_scores[1:]
             if sandwich.by_cluster is not None:
                 self.by_cluster = self._by_sample(sandwich.by_cluster)
-        vectors = [self.weights * self.slope, counts, side, *vectors]
+        vectors = [self.weights * self.slope, counts, side, *vectors]  # SCORE, TOTAL, SIDE
         weights = [(has_lower | has_upper) * 1.0, self.weights * self.curvature, squares]
         self.panel = Panel(vectors, weights, samples, n_samples, probes, null.n_threads)
         self.sparse = [self._by_sample(matrix) for matrix in sparse]
@@ -74,22 +77,19 @@ class ScoreTest:
     def __call__(self, block: Block) -> Scores:
         probed = block.at(self.panel.probes)
         centre = _median(probed, block, self.samples)
-        products, powers, gap_products, gap_weights = block.sums(self.panel, centre)
-        n_missing = np.rint(gap_weights[:, 3]).astype(np.intp)
-        fill = np.where(n_missing, products[:, 1] / (self.total_count - gap_products[:, 1]), 0.0)
-        products = products + fill[:, None] * gap_products
-        powers = powers + abs(fill[:, None]) ** [1, 2, 2, 4] * gap_weights[:, [0, 1, 2, 1]]
-        score, size, square = products[:, 0], powers[:, 0], powers[:, 1]
+        n_missing, fill, products, powers = self._imputed_sums(block, centre)
+        score, (size, square, squared_scores, fourth) = products[:, SCORE], powers.T
         # In an int8 feature without gaps, the code for one is a value like any other.
         in_gaps = np.where(n_missing, fill, MISSING_INT8 - centre)
-        sparse_products = [block.totals(matrix, centre, in_gaps) for matrix in self.sparse]
-        cross, with_scores = (
-            np.hstack(
-                [products[:, 3 + k * self.n_dense :][:, : self.n_dense], *sparse_products[k:][:1]]
-            )
-            for k in range(2)
-        )
-        cross -= score[:, None] * self.drift
+
+        def with_parameters(k: int) -> Floats:
+            """The products with the cross terms, or for k = 1 with the sandwich's scores."""
+            dense = products[:, FIRST_PARAMETER + k * self.n_dense :][:, : self.n_dense]
+            if not self.sparse:
+                return dense
+            return np.hstack([dense, block.totals(self.sparse[k], centre, in_gaps)])
+
+        cross = with_parameters(0) - score[:, None] * self.drift
         fitted = _times(cross[:, self.linear], self.linear_cov)
         adjusted = square - _dots(fitted, cross[:, self.linear])
         left = cross[:, self.other] - _times(fitted, self.other_by_linear)
@@ -98,25 +98,34 @@ class ScoreTest:
         information = np.where(information > 0, information, adjusted)
         variance = information * self.dispersion
         if self.meat is not None:
-            shares = _times(cross, self.cov)
-            variance = powers[:, 2] + _dots(shares, _times(shares, self.meat) - 2 * with_scores)
             if self.by_cluster is not None:
-                variance += block.totals(self.by_cluster, centre, in_gaps, squared=True)[:, 0]
-        status = np.select(
-            [
-                n_missing == self.panel.n_used,
-                ~np.isfinite(square),
-                size == 0,
-                abs(adjusted) <= COLLINEAR_SHARE * abs(square),
-                ~((information > 0) & (variance > 0)),
-                is_level(probed, centre) & (abs(products[:, 2]) >= size * (1 - 1e-12)),
-            ],
-            [ALL_MISSING, INFINITE, CONSTANT, COLLINEAR, NO_INFORMATION, SEPARATED],
-        )
+                squared_scores = block.totals(self.by_cluster, centre, in_gaps, squared=True)[:, 0]
+            shares = _times(cross, self.cov)
+            taken = _dots(shares, 2 * with_parameters(1) - _times(shares, self.meat))
+            variance = squared_scores - taken
+        is_one_sided = abs(products[:, SIDE]) >= size * (1 - 1e-12)
+        causes = {
+            ALL_MISSING: n_missing == self.panel.n_used,
+            INFINITE: ~np.isfinite(square),
+            CONSTANT: size == 0,
+            COLLINEAR: abs(adjusted) <= COLLINEAR_SHARE * abs(square),
+            NO_INFORMATION: ~((information > 0) & (variance > 0)),
+            SEPARATED: is_level(probed, centre) & is_one_sided,
+        }
+        status = np.select(list(causes.values()), list(causes), OK)
         return Scores(
-            status, n_missing, centre, fill, score, information, variance, fitted, adjusted,
-            powers[:, 3],
-        )  # fmt: skip
+            status, n_missing, centre, fill, score, information, variance, fitted, adjusted, fourth
+        )
+
+    def _imputed_sums(self, block: Block, centre: Floats) -> tuple[Indices, Floats, Floats, Floats]:
+        """The number of gaps and what fills them; then `Sums.products` and `powers` once filled."""
+        products, powers, gap_products, gap_weights = block.sums(self.panel, centre)
+        n_missing = np.rint(gap_weights[:, -1]).astype(np.intp)
+        mean = products[:, TOTAL] / (self.total_count - gap_products[:, TOTAL])
+        fill = np.where(n_missing, mean, 0.0)
+        products = products + fill[:, None] * gap_products
+        powers = powers + abs(fill[:, None]) ** [1, 2, 2, 4] * gap_weights[:, [0, 1, 2, 1]]
+        return n_missing, fill, products, powers
 
     def _arrange(self, at_null: Expansion) -> None:
         """Order the parameters as X's, the ancillary ones, then the baselines'."""

@@ -28,7 +28,8 @@ def weibull_gradients(d, lower, upper):
 
 @pytest.mark.parametrize("l1_ratio", [1, 0.3, 0])
 @pytest.mark.parametrize("truncated", [False, True])
-def test_every_step_meets_the_optimality_conditions(l1_ratio, truncated):
+@pytest.mark.parametrize("X", [X, X[:, :6]], ids=["wide", "tall"])
+def test_every_step_meets_the_optimality_conditions(X, l1_ratio, truncated):
     entry, offset = LOWER * np.linspace(0, 0.7, 120) * truncated, NOISE[:, 5] / 5
     counts, sd = 1 + np.arange(120) % 3, np.repeat(X, 1 + np.arange(120) % 3, axis=0).std(axis=0)
     path = icfast.fit_path(
@@ -68,17 +69,33 @@ def test_exact_normal_data_give_least_squares_elastic_net(l1_ratio):
 
 
 @pytest.mark.parametrize(("family", "model"), ALL_MODELS)
-def test_the_ends_of_a_path_are_plain_fits(family, model):
-    options = {"family": family, "model": model, "offset": NOISE[:, 5] / 5}
+@pytest.mark.parametrize("l1_ratio", [1, 0])
+def test_tall_and_wide_matrices_take_the_same_path(family, model, l1_ratio):
+    """Constant columns change nothing but the way that the steps are found."""
+    tall = (X[:, [0, 1, 2, 3, 3]] * [1, 1e30, 1e-30, 1, 1]).astype(np.float32)
+    options = {"family": family, "model": model, "offset": 5000 + NOISE[:, 5] / 5, "n_alphas": 8}
+    paths = [
+        icfast.fit_path(LOWER, UPPER, Z, l1_ratio, 3, unpenalised=[1], **options)
+        for Z in (tall, np.c_[tall, np.ones((120, 9))])
+    ]
+    assert paths[0].stop_reason is paths[1].stop_reason is None
+    np.testing.assert_allclose(paths[0].loglik, paths[1].loglik, rtol=1e-7)
+    np.testing.assert_allclose(paths[0].cv_loglik, paths[1].cv_loglik, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("family", "model"), ALL_MODELS)
+@pytest.mark.parametrize("p", [6, 9], ids=["tall", "wide"])
+def test_the_ends_of_a_path_are_plain_fits(family, model, p):
+    options = {"family": family, "model": model, "offset": 50 + NOISE[:, 5] / 5}
     path = icfast.fit_path(
-        LOWER, UPPER, X[:, :6], alphas=[0, 0.05, 9], unpenalised=["x2"], **options
+        LOWER, UPPER, X[:, :p], alphas=[0, 0.05, 9], unpenalised=["x2"], **options
     )
-    full, null = (icfast.fit(LOWER, UPPER, Z, **options) for Z in (X[:, :6], X[:, 2]))
+    full, null = (icfast.fit(LOWER, UPPER, Z, **options) for Z in (X[:, :p], X[:, 2]))
     np.testing.assert_allclose(path.coefs[-1], full.coef, rtol=1e-7)
-    np.testing.assert_allclose(path.coefs[0], [0, 0, null.coef[0], 0, 0, 0], rtol=1e-5)
+    np.testing.assert_allclose(path.coefs[0], null.coef * np.eye(p)[2], rtol=1e-5)
     np.testing.assert_allclose(path.loglik[[0, -1]], [null.loglik, full.loglik], rtol=1e-10)
-    ours = path.predict_quantile(X[:3, :6], [0.2, 0.7], alpha=0, offset=0.3, given=0.1)
-    theirs = full.predict_quantile(X[:3, :6], [0.2, 0.7], offset=0.3, given=0.1)
+    ours = path.predict_quantile(X[:3, :p], [0.2, 0.7], alpha=0, offset=50.3, given=0.1)
+    theirs = full.predict_quantile(X[:3, :p], [0.2, 0.7], offset=50.3, given=0.1)
     np.testing.assert_allclose(ours, theirs, rtol=1e-6)
 
 
