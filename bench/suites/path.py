@@ -70,6 +70,15 @@ CASES = [
         small_n=100,
     ),
     Case(
+        "lasso path 1,000,000 x 10, 10 steps",
+        partial(cohort, p=10),
+        1_000_000,
+        [
+            ours(cv=None, n_alphas=10),
+            Python("icfast, one plain fit", lambda data: partial(icfast.fit, **data)),
+        ],
+    ),
+    Case(
         "lasso at one penalty 300 x 30",
         partial(expression, p=30),
         300,

@@ -65,6 +65,12 @@ def rare_variants(n: int, share: float, layout: str = "csc") -> sparse.sparray:
     return sparse.random_array((n, N_FEATURES), density=share, format=layout, rng=rng).ceil()
 
 
+def clustered(data: Data) -> Callable:
+    n = len(data["X"])
+    null = icfast.fit(**data, cluster=np.random.default_rng(3).permutation(n) // 4)
+    return partial(icfast.scan, null, columns(n, "float64", "F"))
+
+
 def case(name: str, contestants: list[Python], targets: dict | None = None) -> Case:
     title = f"scan {N:,} x {N_FEATURES:,}, {name}"
     return Case(title, partial(cohort, p=10), N, contestants, targets or {})
@@ -97,6 +103,7 @@ CASES = [
         [
             dense("icfast"),
             *(dense(f"icfast, {name}", family=name) for name in ("spline", "semiparametric")),
+            Python("icfast, clusters of 4", clustered),
         ],
     ),
 ]

@@ -10,10 +10,11 @@ class Features:
         columns: Indices,
         coef: Floats,
         gradient: Floats,
+        spent: Floats,
         root_weights: Floats,
         shared: Floats,
         lasso: float,
         ridge: float,
         tolerance: float,
         max_sweeps: int,
-    ) -> Floats | None: ...
+    ) -> tuple[Floats, Floats] | None: ...

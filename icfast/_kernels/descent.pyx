@@ -96,23 +96,26 @@ cdef class Features:
         return result
 
     def descend(
-        self, columns, coef, gradient, root_weights, shared, double lasso, double ridge,
+        self, columns, coef, gradient, spent, root_weights, shared, double lasso, double ridge,
         double tolerance, Py_ssize_t max_sweeps,
     ):
-        """The b that minimises -gradient'd + d'X'(W - L'L)X d / 2 + lasso |b| + ridge b'b / 2,
-        where d = b - coef, W is root_weights squared and L is `shared`, of shape (m, rows).
+        """The b that minimises -g'd + d'X'(W - L'L)X d / 2 + lasso |b| + ridge b'b / 2, and L X d.
 
-        None if that turns out not to be convex.
+        Here d = b - coef, g = gradient - X'spent, W is root_weights squared and L is `shared`, of
+        shape (m, rows). None if that turns out not to be convex.
         """
         cdef Py_ssize_t i, j, k, size = len(columns), m = len(shared), n = self.n
         cdef const Py_ssize_t* at = indices(columns, size)
         cdef const double* root = doubles(root_weights, n)
         cdef const double* L = doubles(shared, m * n)
-        cdef cnp.ndarray result = coef.copy()
+        cdef const double* taken = doubles(spent, n)
+        cdef cnp.ndarray result = coef.copy(), reduced = gradient.copy(), moved = new_vector(m)
+        cdef double* g = doubles(reduced, size)
+        cdef double* loaded = doubles(moved, m)
         cdef Problem q
         cdef void* block = NULL
         q.size, q.m, q.n, q.lasso, q.ridge = size, m, (n + WIDE - 1) // WIDE * WIDE, lasso, ridge
-        q.start, q.gradient = doubles(coef, size), doubles(gradient, size)
+        q.start, q.gradient = doubles(coef, size), g
         q.state_size = (q.n // 2 + m + size + 7) // 8 * 8
         cdef double* out = doubles(result, size)
         cdef double* x = allocate(
@@ -128,6 +131,7 @@ cdef class Features:
         with nogil:
             for j in range(size):
                 self.read(at[j], x)
+                g[j] -= dot(x, taken, n)
                 column = q.columns + j * q.n
                 for i in range(n):
                     column[i] = <float>(x[i] * root[i])
@@ -141,8 +145,11 @@ cdef class Features:
                 )
             convex = minimise(&q, tolerance, max_sweeps)
             memcpy(out, state(&q, 0).coef, 8 * size)
+            for j in range(size):
+                for k in range(m):
+                    loaded[k] += q.loadings[j * m + k] * (out[j] - q.start[j])
         free(block)
-        return result if convex else None
+        return (result, moved) if convex else None
 
     cdef inline void read(self, Py_ssize_t j, double* out) noexcept nogil:
         cdef Py_ssize_t i, n = self.n

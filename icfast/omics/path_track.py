@@ -143,16 +143,13 @@ class PenalisedPoint:
         information = information + np.diag(self.track.damping * abs(information.diagonal()))
         whitening = np.zeros((len(free), np.count_nonzero(free)))
         whitening[free] = matrix_root(information.compress(free, 0).compress(free, 1), inverse=True)
-        loadings = whitening.T @ cross
+        # The shared step if no feature moved.
         alone = forced + whitening @ ((by_shared - information @ forced) @ whitening)
-        reduced = gradient - features.products(columns, (alone @ cross)[None])[0]
-        best = features.descend(
-            *(columns, self.coef, reduced, root_weights, loadings, self.lasso, self.ridge),
-            *(self.expansion.forcing * violation, MAX_SWEEPS),
+        found = features.descend(
+            *(columns, self.coef, gradient, alone @ cross, root_weights, whitening.T @ cross),
+            *(self.lasso, self.ridge, self.expansion.forcing * violation, MAX_SWEEPS),
         )
-        if best is None:
-            return None
-        return best, alone - whitening @ (loadings @ features.combine(columns, best - self.coef))
+        return found and (found[0], alone - whitening @ found[1])
 
     def _added_penalty(self, old: Floats, new: Floats) -> float:
         """Term by term, so that a small change keeps its digits."""
