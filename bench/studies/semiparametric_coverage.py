@@ -1,11 +1,12 @@
 """How often 95% intervals for semiparametric coefficients cover, and the log-rank test's size.
 
-python -m bench.studies.semiparametric_coverage [--replicates 1000] [--part wald|profile|logrank]
+python -m bench.studies.semiparametric_coverage [--replicates 1000] [--part PART]
 """
 
 import argparse
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,16 @@ from icfast.fitting.step.variance import inverse_hessian, score_variance
 DESIGNS = ("visits", "current status", "rare group", "few events", "70% exact", "entry")
 ROBUST_DESIGNS = ("clusters", "sampling weights")
 COEF = np.array([0.5, -0.5])  # of a normal and a binary covariate
+STRONG = np.array([0.7, -0.7])  # ratios of 2, as the bias from strata grows with the coefficients
+LAYOUTS = (
+    "3x50",
+    "5x50",
+    "10x50",
+    "20x50",
+    "20x200",
+    "100x50",
+    "100x200",
+)  # strata by subjects in each
 
 
 def simulate(rng: np.random.Generator, n: int, model: str, design: str, coef=COEF) -> dict:
@@ -70,10 +81,11 @@ def wald_hits(fit: icfast.Fit) -> np.ndarray:
 
 def profile_hits(fit: icfast.Fit) -> list[bool]:
     """A profile interval holds the truth just when the likelihood ratio there is small."""
-    critical = 3.841459 * fit.spec.ratio_inflation(fit.cohort)
-    curves = (fit.spec.profile(fit.cohort, fit.estimate, j, 1) for j in range(2))
+    spec, cohort, estimate = fit.spec, fit.cohort, fit.estimate
     return [
-        2 * (fit.loglik - curve(true)) < critical for curve, true in zip(curves, COEF, strict=True)
+        2 * (fit.loglik - spec.profile(cohort, estimate, j, 1)(true))
+        < 3.841459 * spec.ratio_inflation(cohort, estimate, j)
+        for j, true in enumerate(COEF)
     ]
 
 
@@ -83,6 +95,20 @@ def coverage(hits, cases: list[tuple[int, str]], replicates: int) -> None:
             found = [hits(fit) for fit in fits(n, model, design, replicates)]
             shares = " ".join(f"{share:.3f}" for share in np.mean(found, axis=0))
             print(f"{n:5} {design:17} {model} {len(found):5} fits: {shares}", flush=True)
+
+
+def strata_coverage(replicates: int, layouts: list[str], designs: list[str]) -> None:
+    for n_strata, size in (map(int, layout.split("x")) for layout in layouts):
+        strata = np.arange(n_strata * size) // size
+        for design, model in product(designs, ("ph", "po")):
+            rng, hits = np.random.default_rng([n_strata, size, *map(ord, model + design)]), []
+            for _ in range(replicates):
+                data = simulate(rng, len(strata), model, design, STRONG)
+                with suppress(ValueError, icfast.ConvergenceError):
+                    fit = icfast.fit(**data, family="semiparametric", model=model, strata=strata)
+                    hits.append(abs(fit.coef - STRONG) < 1.959964 * fit.se)
+            shares = " ".join(f"{share:.3f}" for share in np.mean(hits, axis=0)) if hits else ""
+            print(f"{n_strata:4} x {size:<4} {design:17} {model} {len(hits):5} fits: {shares}")
 
 
 def logrank_size(replicates: int) -> None:
@@ -98,7 +124,8 @@ def logrank_size(replicates: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
-    parser.add_argument("--part", choices=["wald", "profile", "logrank"])
+    parser.add_argument("--part", choices=["wald", "profile", "strata", "logrank"])
+    parser.add_argument("--layouts", nargs="+", default=LAYOUTS, help="for strata")
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 400, 5000], help="for wald")
     args = parser.parse_args()
     if args.part in (None, "wald"):
@@ -108,6 +135,10 @@ def main() -> None:
     if args.part in (None, "profile"):
         print("Profile intervals (normal, binary)")
         coverage(profile_hits, [(n, d) for n in (100, 200) for d in DESIGNS], args.replicates)
+    if args.part in (None, "strata"):
+        print("Wald intervals with strata (normal, binary), among the fits not refused")
+        designs = ["visits", "current status", "70% exact", "entry", *ROBUST_DESIGNS]
+        strata_coverage(args.replicates, args.layouts, designs)
     if args.part in (None, "logrank"):
         print("Log-rank tests that reject a true null at 5%")
         logrank_size(args.replicates)

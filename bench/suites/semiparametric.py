@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,21 @@ def our_npmle(data: Data) -> Callable:
 def surpyval_npmle(data: Data) -> Callable:
     import surpyval
 
-    return partial(surpyval.Turnbull.fit, **peers.surpyval_bounds(data))
+    bounds = peers.surpyval_bounds(data)
+    # Its default turns the estimate into a Fleming-Harrington curve, which is not the maximum.
+    fit = partial(surpyval.Turnbull.fit, **bounds, turnbull_estimator="Kaplan-Meier")
+    return lambda: partial(surpyval_loglik, data, fit())  # so that only the fit is timed
+
+
+def surpyval_loglik(data: Data, model: Any) -> float:
+    """SurPyval reports none, so take each row's probability from its curve."""
+    lower, upper = data["lower"], data["upper"]
+    survival = np.r_[1.0, model.R]
+    at_lower = np.where(
+        lower == upper, *(model.x.searchsorted(lower, s) for s in ("left", "right"))
+    )
+    at_upper = survival[model.x.searchsorted(upper, "right")] * (upper < np.inf)
+    return float(np.log(survival[at_lower] - at_upper).sum())
 
 
 def most_memory(data: Data) -> float:
@@ -65,14 +80,15 @@ def fit_case(model: str, n: int, p: int, design: str = "", peer: bool = True) ->
 
 def npmle_case(n: int, design: str = "", peer: bool = True) -> Case:
     ours = Python("icfast", our_npmle, lambda curve: curve.loglik)
-    others = [IC_NP, Python("SurPyval", surpyval_npmle, package="surpyval")] if peer else []
+    surpyval = Python("SurPyval", surpyval_npmle, lambda loglik: loglik(), "surpyval")
+    others = [IC_NP, surpyval] if peer else []
     headline = n == 100_000 and not design
     return Case(
         f"npmle {n:,}{design}",
         partial(DESIGNS[design], p=0),
         n,
         [ours, *(peers.restricted(ours) if headline else []), *others],
-        {other.name: (4, 10) for other in others} if headline else {},
+        {IC_NP.name: 10, surpyval.name: 4} if headline else {},
         max_memory=most_memory if n >= 100_000 else None,
     )
 

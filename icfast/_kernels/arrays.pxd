@@ -27,12 +27,20 @@ cdef inline Py_ssize_t* indices(object array, Py_ssize_t size) except? NULL:
     return <Py_ssize_t*>checked_data(array, cnp.NPY_INTP, size)
 
 
+cdef inline unsigned char* flags(object array, Py_ssize_t size) except? NULL:
+    return <unsigned char*>checked_data(array, cnp.NPY_UINT8, size)
+
+
 cdef inline cnp.ndarray new_vector(cnp.npy_intp size):
     return cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, 0)
 
 
 cdef inline cnp.ndarray new_indices(cnp.npy_intp size):
     return cnp.PyArray_ZEROS(1, &size, cnp.NPY_INTP, 0)
+
+
+cdef inline cnp.ndarray unset(cnp.npy_intp size, int dtype):
+    return cnp.PyArray_EMPTY(1, &size, dtype, 0)
 
 
 cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):

@@ -13,11 +13,12 @@ class Laplacian:
         border: Floats,
         corner: Floats,
     ) -> None: ...
-    def solve(self, target: Floats, accuracy: float) -> Floats | None: ...
+    def times(self, vectors: Floats, out: Floats) -> None: ...
+    def solve(self, targets: Floats, accuracy: float, out: Floats) -> bool: ...
     def rising_step(
         self,
-        gradient: Floats,
-        jumps: Floats,
+        gradients: Floats,
+        present_jumps: Floats,
         first_is_free: bool,
         corner_inverse: Floats,
         reduction: float,

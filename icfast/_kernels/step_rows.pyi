@@ -1,7 +1,7 @@
 from enum import IntEnum
-from typing import Any
 
 from icfast._kernels.links import Link
+from icfast._kernels.step_columns import Columns
 from icfast._typing import Floats, Indices
 
 class Term(IntEnum):
@@ -15,6 +15,7 @@ class Term(IntEnum):
     GROUND_ENTRY = 7
 
 class StepRows:
+    columns: Columns
     n: int
     n_terms: int
     def __init__(
@@ -23,21 +24,18 @@ class StepRows:
         lower: Indices,
         upper: Indices,
         entry: Indices | None,
+        weights: Floats,
         offset: Floats | None,
-        p: int,
-        codes: Indices | None,
-        levels: range,
-    ) -> None: ...
-    def set_column(
-        self, j: int, values: Any, rows: Indices, centre: float, per_scale: float
+        columns: Columns,
     ) -> None: ...
     def evaluate(
-        self, heights: Floats, coef: Floats, weights: Floats, terms: Floats, start: int, stop: int
+        self, heights: Floats, coef: Floats, terms: Floats, start: int, stop: int
     ) -> Floats: ...
-    def by_coefficient(self, sums: Floats) -> Floats: ...
     def largest_shift(self, coef: Floats, levels: Floats) -> float: ...
-    def node_gradient(self, terms: Floats, n_nodes: int) -> Floats: ...
-    def node_information(self, terms: Floats, label: Indices, start: int, stop: int) -> Floats: ...
-    def residual_scores(
-        self, terms: Floats, label: Indices, by_node: Floats, start: int, stop: int
+    def node_sums(
+        self, terms: Floats, n_nodes: int, pooled_as: Indices | None = None
     ) -> Floats: ...
+    def by_label(self, ties: list[Floats], labels: Indices, start: int) -> Floats: ...
+    def residual_scores(
+        self, terms: Floats, label: Indices, by_label: Floats, out: Floats, start: int, stop: int
+    ) -> None: ...

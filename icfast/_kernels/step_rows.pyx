@@ -4,22 +4,22 @@
 Bounds are nodes, and h is the baseline's height at each. A row's weighted terms are the log
 probability; its gradient by the height at `lower` and at `upper`; the information that ties each
 to the ground; that of the edge between them; and, with entry, the gradient and ground there.
+A `start` is a multiple of the tile.
 """
 
-import numpy as np
-
-from icfast._kernels.layout import Layout
-
 cimport cython
+cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 from libc.stdlib cimport free
 
-from icfast._kernels.columns cimport FEW_CODES, multiply, scatter
-from icfast._kernels.gram cimport add_products, column_sum, dot
+from icfast._kernels.arrays cimport doubles, indices, new_matrix
 from icfast._kernels.links cimport Link, LinkTile, link_terms
 from icfast._kernels.row_model cimport TILE
 from icfast._kernels.scratch cimport allocate
+from icfast._kernels.step_columns cimport CURVATURE, N_TOTALS, SLOPE, VALUE, VALUE_SIZE, Columns
 from icfast._kernels.vecmath cimport at_least, at_most
+
+cnp.import_array()
 
 cpdef enum Term:
     LOGP
@@ -31,117 +31,72 @@ cpdef enum Term:
     AT_ENTRY
     GROUND_ENTRY
 
-ctypedef fused real:
-    float
-    double
-
 
 @cython.final
 cdef class StepRows:
-    """Beside `p` columns there may be a factor's `codes`, with coefficients at `levels`."""
-
     cdef Link link
-    cdef const Py_ssize_t[::1] lower, upper, entry, codes
-    cdef const double[::1] offset
-    cdef void* block
-    cdef double* X  # standardised, in tiles of p columns
-    cdef object layout
-    cdef Py_ssize_t p, split, n_levels  # the factor's n_levels coefficients follow `split` columns'
+    cdef const Py_ssize_t* lower
+    cdef const Py_ssize_t* upper
+    cdef const Py_ssize_t* entry
+    cdef const double* offset
+    cdef const double* weights
+    cdef tuple owners  # of the memory behind the pointers
+    cdef readonly Columns columns
     cdef readonly Py_ssize_t n, n_terms
 
-    def __init__(self, Link link, lower, upper, entry, offset, Py_ssize_t p, codes, levels):
-        self.link, self.n, self.p = link, len(lower), p
-        self.lower, self.upper, self.entry, self.offset = lower, upper, entry, offset
-        self.codes, self.n_levels = codes, len(levels)
-        self.split = levels.start if levels else p
-        self.layout = Layout(p + len(levels), levels, 0, 1, 0) if levels else None
+    def __init__(self, Link link, lower, upper, entry, weights, offset, Columns columns):
+        self.link, self.columns, self.n = link, columns, columns.n
+        self.owners = lower, upper, entry, weights, offset
+        self.lower, self.upper = indices(lower, self.n), indices(upper, self.n)
+        self.entry = indices(entry, self.n)
+        self.weights, self.offset = doubles(weights, self.n), doubles(offset, self.n)
         self.n_terms = EDGE + 1 if entry is None else GROUND_ENTRY + 1
-        self.X = allocate((self.n // TILE + 1) * TILE * p, &self.block)
 
-    def __dealloc__(self):
-        free(self.block)
-
-    def set_column(
-        self, Py_ssize_t j, const real[:] values, const Py_ssize_t[::1] rows, double centre,
-        double per_scale,
-    ):
-        cdef Py_ssize_t i, tile, count
-        cdef double* column
-        with nogil:
-            for tile in range(self.n // TILE + 1):
-                column, count = self.X + (tile * self.p + j) * TILE, min(TILE, self.n - tile * TILE)
-                for i in range(count):
-                    column[i] = (values[rows[tile * TILE + i]] - centre) * per_scale
-                for i in range(count, TILE):
-                    column[i] = 0.0
-
-    def evaluate(
-        self, const double[::1] heights, const double[::1] coef, const double[::1] weights,
-        double[:, ::1] terms, Py_ssize_t start, Py_ssize_t stop,
-    ):
-        """Fill `terms` from `start`, a multiple of the tile; return sums for `by_coefficient`."""
-        cdef Py_ssize_t i, tile, at, count, p = self.p
-        cdef bint coded = self.n_levels > 0
-        cdef Py_ssize_t q = p + coded  # a `Layout` expects a place for an intercept
-        cdef double[:, ::1] sums = np.zeros((q + 1 + self.n_levels + coded, q + 2))
+    def evaluate(self, heights, coef, terms, Py_ssize_t start, Py_ssize_t stop):
+        """Fill these rows of `terms`, and return their sums for `Columns.by_coefficient`."""
+        sums = self.columns.new_sums()
+        cdef double* total = doubles(sums, 0)
+        cdef const double* height = doubles(heights, 2)
+        cdef const double* b = doubles(coef, self.columns.n_coef)
+        cdef double* out = doubles(terms, self.n_terms * self.n)
+        cdef Py_ssize_t i, at = start, count
         cdef void* block
-        cdef double* shift = allocate((p + 7 + FEW_CODES) * TILE, &block)
-        cdef double* totals = shift + TILE  # the value, its size, the curvature and the slope
-        cdef double* weighted = shift + 5 * TILE
-        cdef const double* X
+        cdef double* shift = allocate((1 + N_TOTALS) * TILE + self.columns.scratch_size(), &block)
+        cdef double* totals = shift + TILE
         with nogil:
-            for tile in range(start // TILE, (stop + TILE - 1) // TILE):
-                at, X = tile * TILE, self.X + tile * p * TILE
+            while at < stop:
                 count = min(TILE, stop - at)
-                for i in range(4 * TILE if count < TILE else 0):
+                for i in range(N_TOTALS * TILE if count < TILE else 0):
                     totals[i] = 0.0
-                self.predict(coef, at, count, shift)
-                self.tile_terms(&heights[0], shift, &weights[at], &terms[0, at], at, count, totals)
-                sums[q, q] += column_sum(totals, TILE)
-                sums[q, q + 1] += column_sum(totals + TILE, TILE)
-                multiply(X, p, totals + 2 * TILE, TILE, weighted)
-                add_products(weighted, p, X, p, TILE, True, &sums[0, 0], q + 2)
-                add_products(X, p, totals + 3 * TILE, 1, TILE, False, &sums[q, 0], 1)
-                if coded:
-                    multiply(totals + 2 * TILE, 2, NULL, TILE, weighted + p * TILE)
-                    scatter(
-                        weighted, q + 1, &self.codes[at], count, &sums[q + 1, 0], q + 2,
-                        weighted + (q + 1) * TILE,
-                    )
+                self.predict(b, at, count, shift)
+                self.tile_terms(height, shift, self.weights + at, out + at, at, count, totals)
+                self.columns.add_tile(total, totals, at, count, totals + N_TOTALS * TILE)
+                at += TILE
         free(block)
-        return np.asarray(sums)
+        return sums
 
-    def by_coefficient(self, sums):
-        """The total of what `evaluate` returns, as `Quadratic.unpack` takes it."""
-        return self.layout.from_kernel(sums, 2) if self.n_levels else sums
-
-    def largest_shift(self, const double[::1] coef, const double[::1] levels):
-        """Among the rows that enter at a level of 0."""
+    def largest_shift(self, coef, const double[::1] levels):
+        """Among the rows whose entry or lower bound is at a level of 0 that could rise."""
         cdef double[TILE] shift
         cdef double largest = -INFINITY
-        cdef Py_ssize_t i, tile, count
+        cdef const double* b = doubles(coef, self.columns.n_coef)
+        cdef Py_ssize_t i, tile, count, entry, lower
         for tile in range((self.n + TILE - 1) // TILE):
             count = min(TILE, self.n - tile * TILE)
-            self.predict(coef, tile * TILE, count, shift)
+            self.predict(b, tile * TILE, count, shift)
             for i in range(count):
-                if levels[self.entry[tile * TILE + i]] == 0.0:
+                entry, lower = self.entry[tile * TILE + i], self.lower[tile * TILE + i]
+                if (entry and levels[entry] == 0.0) or (lower and levels[lower] == 0.0):
                     largest = max(largest, shift[i])
         return largest
 
     cdef void predict(
-        self, const double[::1] coef, Py_ssize_t at, Py_ssize_t count, double* shift
+        self, const double* coef, Py_ssize_t at, Py_ssize_t count, double* shift
     ) noexcept nogil:
-        cdef Py_ssize_t i, j
-        cdef const double* column
-        cdef double factor
+        cdef Py_ssize_t i
         for i in range(count):
-            shift[i] = 0.0 if self.offset is None else self.offset[at + i]
-        for j in range(self.p):
-            column, factor = self.row(at) + j * TILE, coef[self.position(j)]
-            for i in range(count):
-                shift[i] += factor * column[i]
-        for i in range(count if self.n_levels else 0):
-            shift[i] += coef[self.split + self.codes[at + i] - 1] if self.codes[at + i] else 0.0
+            shift[i] = self.offset[at + i] if self.offset else 0.0
+        self.columns.add_effects(coef, at, count, shift)
 
     cdef void tile_terms(
         self, const double* heights, const double* shift, const double* weights, double* terms,
@@ -149,8 +104,8 @@ cdef class StepRows:
     ) noexcept nogil:
         cdef LinkTile t
         cdef Py_ssize_t i, n = self.n
-        cdef const Py_ssize_t* lower = &self.lower[at]
-        cdef const Py_ssize_t* upper = &self.upper[at]
+        cdef const Py_ssize_t* lower = self.lower + at
+        cdef const Py_ssize_t* upper = self.upper + at
         cdef double below, above, per_width
         for i in range(count):
             below, above = heights[lower[i]], heights[upper[i]]
@@ -169,11 +124,11 @@ cdef class StepRows:
         weigh(terms + GROUND_UPPER * n, t.curve_upper, weights, -1.0, count)
         weigh(terms + EDGE * n, t.cross, weights, 1.0, count)
         for i in range(count):
-            totals[i] = weights[i] * t.logp[i]
-            totals[TILE + i] = weights[i] * (1.0 + fabs(t.logp[i]))
-            totals[3 * TILE + i] = weights[i] * t.slope[i]
-            totals[2 * TILE + i] = weights[i] * (t.curve_lower[i] + t.curve_upper[i])
-        if self.entry is None:
+            totals[VALUE * TILE + i] = weights[i] * t.logp[i]
+            totals[VALUE_SIZE * TILE + i] = weights[i] * (1.0 + fabs(t.logp[i]))
+            totals[SLOPE * TILE + i] = weights[i] * t.slope[i]
+            totals[CURVATURE * TILE + i] = weights[i] * (t.curve_lower[i] + t.curve_upper[i])
+        if self.entry == NULL:
             return
         for i in range(count):
             t.a[i], t.b[i], t.w[i] = heights[self.entry[at + i]] + shift[i], INFINITY, INFINITY
@@ -181,128 +136,96 @@ cdef class StepRows:
         weigh(terms + AT_ENTRY * n, t.slope, weights, -1.0, count)
         weigh(terms + GROUND_ENTRY * n, t.curve_lower, weights, 1.0, count)
         for i in range(count):
-            terms[i] = totals[i] = totals[i] - weights[i] * t.logp[i]
-            totals[TILE + i] += weights[i] * fabs(t.logp[i])
-            totals[3 * TILE + i] -= weights[i] * t.slope[i]
-            totals[2 * TILE + i] -= weights[i] * t.curve_lower[i]
+            totals[VALUE * TILE + i] -= weights[i] * t.logp[i]
+            terms[LOGP * n + i] = totals[VALUE * TILE + i]
+            totals[VALUE_SIZE * TILE + i] += weights[i] * fabs(t.logp[i])
+            totals[SLOPE * TILE + i] -= weights[i] * t.slope[i]
+            totals[CURVATURE * TILE + i] -= weights[i] * t.curve_lower[i]
 
-    def node_gradient(self, const double[:, ::1] terms, Py_ssize_t n_nodes):
-        cdef double[::1] gradient = np.zeros(n_nodes)
-        cdef Py_ssize_t i
+    def node_sums(self, terms, Py_ssize_t n_nodes, pooled_as=None):
+        """(nodes, 2): the gradient by each height, and the information about it alone.
+
+        With `pooled_as`, row i takes that column of `terms`, which are then unweighted.
+        """
+        sums = new_matrix(n_nodes, 2)
+        cdef Py_ssize_t i, n = self.n if pooled_as is None else terms.shape[1]
+        cdef double* out = doubles(sums, 0)
+        cdef const double* term = doubles(terms, self.n_terms * n)
+        cdef const Py_ssize_t* source = indices(pooled_as, self.n)
+        cdef const double* own
+        cdef double weight
         with nogil:
             for i in range(self.n):
-                gradient[self.lower[i]] += terms[<int>AT_LOWER, i]
-                gradient[self.upper[i]] += terms[<int>AT_UPPER, i]
-            if self.entry is not None:
-                for i in range(self.n):
-                    gradient[self.entry[i]] += terms[<int>AT_ENTRY, i]
-        return np.asarray(gradient)
-
-    def node_information(
-        self, const double[:, ::1] terms, const Py_ssize_t[::1] label, Py_ssize_t start,
-        Py_ssize_t stop,
-    ):
-        """For each label: its information shared with each coefficient, its tie to the ground,
-        and the sum of the sizes of that tie's terms."""
-        cdef Py_ssize_t n_coef = self.p + self.n_levels
-        cdef double[:, ::1] sums = np.zeros((label[label.shape[0] - 1] + 1, n_coef + 2))
-        cdef double* out = &sums[0, 0]
-        cdef Py_ssize_t i
-        if start == stop:
-            return np.asarray(sums)
-        with nogil:
-            self.add_runs(out, &label[0], &terms[<int>GROUND_LOWER, 0], start, stop)
-            self.add_rows(out, &label[0], &self.upper[0], &terms[<int>GROUND_UPPER, 0], start, stop)
-            if self.entry is not None:
-                self.add_rows(
-                    out, &label[0], &self.entry[0], &terms[<int>GROUND_ENTRY, 0], start, stop
+                own, weight = term + (source[i] if source else i), self.weights[i] if source else 1
+                add_pair(
+                    out + 2 * self.lower[i], weight * own[AT_LOWER * n],
+                    weight * (own[GROUND_LOWER * n] + own[EDGE * n]),
                 )
-                for i in range(start, stop):  # node 0 is fixed, so an edge from it is such a tie
-                    if label[self.lower[i]] == 0:
-                        sums[label[self.upper[i]], n_coef] += terms[<int>EDGE, i]
-        return np.asarray(sums)
+                add_pair(
+                    out + 2 * self.upper[i], weight * own[AT_UPPER * n],
+                    weight * (own[GROUND_UPPER * n] + own[EDGE * n]),
+                )
+            for i in range(self.n if self.entry else 0):
+                out[2 * self.entry[i]] += term[AT_ENTRY * n + i]
+        return sums
 
-    cdef void add_rows(
-        self, double* sums, const Py_ssize_t* label, const Py_ssize_t* nodes, const double* ground,
-        Py_ssize_t start, Py_ssize_t stop,
-    ) noexcept nogil:
-        cdef Py_ssize_t i, n_coef = self.p + self.n_levels
-        cdef double* row
-        for i in range(start, stop):
-            if ground[i] != 0.0:
-                row = sums + label[nodes[i]] * (n_coef + 2)
-                self.add_covariates(row, i, ground[i])
-                row[n_coef] += ground[i]
-                row[n_coef + 1] += fabs(ground[i])
-
-    cdef void add_runs(
-        self, double* sums, const Py_ssize_t* label, const double* ground, Py_ssize_t start,
-        Py_ssize_t stop,
-    ) noexcept nogil:
-        """`add_rows` for the lower bounds, which are sorted, and whose ties are not negative."""
-        cdef Py_ssize_t i, j, end, limit, n_coef = self.p + self.n_levels
-        cdef const Py_ssize_t* nodes = &self.lower[0]
-        cdef double* row
-        cdef double tie
-        while start < stop:
-            end, limit = start + 1, min(stop, (start // TILE + 1) * TILE)
-            row, tie = sums + label[nodes[start]] * (n_coef + 2), ground[start]
-            while end < limit and label[nodes[end]] == label[nodes[start]]:
-                end, tie = end + 1, tie + ground[end]
-            if end - start < 16:
-                self.add_rows(sums, label, nodes, ground, start, end)
-            else:
-                for j in range(self.p):
-                    row[self.position(j)] += dot(
-                        self.row(start) + j * TILE, ground + start, end - start
+    def by_label(self, list ties, labels, Py_ssize_t start):
+        """(coefficients + 2, labels): sums of the `ties` of rows from `start`, at their lower and
+        upper bounds and any entry. They are times each covariate, then plain, then in size."""
+        cdef const Py_ssize_t* label = indices(labels, 1)
+        cdef Py_ssize_t k, at, stop = start + len(ties[0]), n_ends = len(ties)
+        cdef Py_ssize_t width = label[len(labels) - 1] + 1
+        cdef const Py_ssize_t* nodes[3]
+        cdef const double* values[3]
+        nodes[0], nodes[1], nodes[2] = self.lower, self.upper, self.entry
+        for k in range(n_ends):
+            values[k] = doubles(ties[k], stop - start)
+        table = new_matrix(self.columns.n_coef + 2, width)
+        cdef double* out = doubles(table, 0)
+        with nogil:
+            at = start
+            while at < stop:
+                for k in range(n_ends):
+                    self.columns.add_by_label(
+                        out, width, label, nodes[k] + at, values[k] + (at - start), at,
+                        min(TILE, stop - at),
                     )
-                for i in range(start, end if self.n_levels else start):
-                    self.add_level(row, i, ground[i])
-                row[n_coef] += tie
-                row[n_coef + 1] += tie
-            start = end
-
-    cdef inline const double* row(self, Py_ssize_t i) noexcept nogil:
-        return self.X + (i // TILE) * self.p * TILE + i % TILE
-
-    cdef inline Py_ssize_t position(self, Py_ssize_t j) noexcept nogil:
-        """Of column j's coefficient."""
-        return j if j < self.split else j + self.n_levels
-
-    cdef inline void add_covariates(self, double* out, Py_ssize_t i, double factor) noexcept nogil:
-        cdef Py_ssize_t j
-        cdef const double* x = self.row(i)
-        for j in range(self.split):
-            out[j] += factor * x[j * TILE]
-        if self.n_levels:
-            self.add_level(out, i, factor)
-            for j in range(self.split, self.p):
-                out[j + self.n_levels] += factor * x[j * TILE]
-
-    cdef inline void add_level(self, double* out, Py_ssize_t i, double value) noexcept nogil:
-        if self.codes[i]:
-            out[self.split + self.codes[i] - 1] += value
+                at += TILE
+        return table
 
     def residual_scores(
         self, const double[:, ::1] terms, const Py_ssize_t[::1] label,
-        const double[:, ::1] by_node, Py_ssize_t start, Py_ssize_t stop,
+        const double[:, ::1] by_label, double[:, ::1] out, Py_ssize_t start, Py_ssize_t stop,
     ):
-        """Each row's score for each coefficient, less its score for moving the nodes `by_node`."""
-        cdef Py_ssize_t i, j, n_coef = self.p + self.n_levels, below, above, entry = 0
-        cdef double[:, ::1] out = np.empty((stop - start, n_coef))
-        cdef double at_lower, at_upper, at_entry = 0.0
+        """Set out[j, i] to row i's score for coefficient j, less that for the heights' moving
+        by `by_label[j]`."""
+        cdef Py_ssize_t[TILE] below, above, entered
+        cdef double[TILE] at_entry, slope
+        cdef const double* at_lower
+        cdef const double* at_upper
+        cdef const double* move
+        cdef Py_ssize_t i, j, at = start, count
         with nogil:
-            for i in range(start, stop):
-                below, above = label[self.lower[i]], label[self.upper[i]]
-                at_lower, at_upper = terms[<int>AT_LOWER, i], terms[<int>AT_UPPER, i]
-                if self.entry is not None:
-                    entry, at_entry = label[self.entry[i]], terms[<int>AT_ENTRY, i]
-                for j in range(n_coef):
-                    out[i - start, j] = -at_entry * by_node[entry, j] - (
-                        at_lower * by_node[below, j] + at_upper * by_node[above, j]
-                    )
-                self.add_covariates(&out[i - start, 0], i, at_lower + at_upper + at_entry)
-        return np.asarray(out)
+            while at < stop:
+                count = min(TILE, stop - at)
+                at_lower, at_upper = &terms[<int>AT_LOWER, at], &terms[<int>AT_UPPER, at]
+                for i in range(count):
+                    below[i], above[i] = label[self.lower[at + i]], label[self.upper[at + i]]
+                    entered[i] = label[self.entry[at + i]] if self.entry else 0
+                    at_entry[i] = terms[<int>AT_ENTRY, at + i] if self.entry else 0.0
+                    slope[i] = at_lower[i] + at_upper[i] + at_entry[i]
+                for j in range(out.shape[0]):
+                    move = &by_label[j, 0]
+                    for i in range(count):
+                        out[j, at + i] = -at_entry[i] * move[entered[i]] - (
+                            at_lower[i] * move[below[i]] + at_upper[i] * move[above[i]]
+                        )
+                self.columns.add_scaled(&out[0, at], out.shape[1], slope, at, count)
+                at += TILE
+
+
+cdef inline void add_pair(double* out, double first, double second) noexcept nogil:
+    out[0], out[1] = out[0] + first, out[1] + second
 
 
 cdef inline void weigh(

@@ -1,4 +1,4 @@
-"""Turnbull's innermost intervals, and running sums along the chain of nodes between them.
+"""Turnbull's innermost intervals, and the nodes between them.
 
 Node k is the point just after the k-th interval, counting from 1; node 0 is before them all.
 Several chains may lie end to end, with `starts` marking the first node of each.
@@ -6,43 +6,137 @@ Several chains may lie end to end, with `starts` marking the first node of each.
 
 import numpy as np
 
+cimport cython
 from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, int64_t
+from libc.string cimport memcpy
+
+cdef enum Kind:  # of a bound, in their order at equal times
+    POINT  # both bounds of an exact time
+    UPPER
+    ENTRY  # which closes an interval, as an upper bound does (Frydman 1994)
+    LOWER
 
 
-def rank_bounds(
-    const double[::1] left, const Py_ssize_t[::1] left_ends,
-    const Py_ssize_t[::1] right_order, const double[::1] right, const Py_ssize_t[::1] right_ends,
-):
-    """Each bound's node, the intervals, and the number of them up to the end of each stratum.
+@cython.final
+cdef class Bounds:
+    """Rows' times, where no `lower` is before its `entry`.
 
-    Open `left` and closed `right` bounds are sorted within strata, which stop at the `ends`.
-    The right bounds' nodes are returned in their order before sorting.
+    Sorting numbers is several times faster than finding their order. So each bound has a *key*:
+    the leading bits of its time, then its kind, then its row.
     """
-    cdef Py_ssize_t s, at, i = 0, j = 0, k = 0, take_left, pending = 0
-    cdef Py_ssize_t[::1] left_node = np.empty(left.shape[0], np.intp)
-    cdef Py_ssize_t[::1] right_node = np.empty(right.shape[0], np.intp)
-    cdef Py_ssize_t[::1] totals = np.empty(left_ends.shape[0], np.intp)
-    cdef double[:, ::1] intervals = np.empty((left.shape[0] + 1, 2))
-    with nogil:
-        for s in range(left_ends.shape[0]):
-            # The order is random, so write both outcomes rather than branch on it.
-            while i < left_ends[s] and j < right_ends[s]:
-                take_left = left[i] < right[j]
-                intervals[k, 0], intervals[k, 1] = left[max(i - 1, 0)], right[j]
-                k += pending & (1 - take_left)
-                left_node[i] = right_node[right_order[j]] = k
-                i, j, pending = i + take_left, j + 1 - take_left, take_left
-            if i < left_ends[s] or pending:
-                intervals[k, 0] = left[left_ends[s] - 1]
-                intervals[k, 1] = right[j] if j < right_ends[s] else INFINITY
-                left_node[i:left_ends[s]] = k
-                k += 1
-            for at in range(j, right_ends[s]):
-                right_node[right_order[at]] = k
-            i, j, pending, totals[s] = left_ends[s], right_ends[s], 0, k
-    return (
-        np.asarray(left_node), np.asarray(right_node), np.asarray(intervals[:k]), np.asarray(totals)
-    )
+
+    cdef const double[::1] lower, upper, entry
+    cdef const double* times[4]  # by kind
+    cdef int row_bits
+    cdef readonly int64_t row_mask
+
+    def __init__(self, lower, upper, entry):
+        self.lower, self.upper, self.entry = lower, upper, entry
+        self.row_bits = len(lower).bit_length()
+        self.row_mask = (<int64_t>1 << self.row_bits) - 1
+        if len(lower):
+            self.times[<int>POINT] = self.times[<int>UPPER] = &self.upper[0]
+            self.times[<int>LOWER] = &self.lower[0]
+            if entry is not None:
+                self.times[<int>ENTRY] = &self.entry[0]
+
+    cdef inline int64_t key(self, double time, int64_t kind, int64_t row) noexcept nogil:
+        cdef int64_t bits
+        time += 0.0  # which turns -0 into 0
+        memcpy(&bits, &time, 8)
+        bits ^= INT64_MAX if bits < 0 else 0
+        return (bits & ~(4 * self.row_mask + 3)) | (kind << self.row_bits) | row
+
+    cdef inline int kind(self, int64_t key) noexcept nogil:
+        return (key >> self.row_bits) & 3
+
+    cdef inline double time(self, int64_t key) noexcept nogil:
+        return self.times[self.kind(key)][key & self.row_mask]
+
+    def sorted_keys(self):
+        """In order of time and then kind, without the open upper bounds."""
+        cdef Py_ssize_t i, count = 0, n = self.lower.shape[0]
+        cdef int64_t[::1] keys = np.empty(n * (2 if self.entry is None else 3), np.int64)
+        cdef bint exact
+        with nogil:
+            for i in range(n):
+                exact = self.lower[i] == self.upper[i]
+                keys[count] = self.key(self.lower[i], LOWER * (not exact), i)
+                keys[count + 1] = self.key(self.upper[i], UPPER, i)
+                count += 1 + ((not exact) & (self.upper[i] < INFINITY))
+            for i in range(0 if self.entry is None else n):
+                keys[count] = self.key(self.entry[i], ENTRY, i)
+                count += 1
+        result = keys.base[:count]
+        result.sort()
+        self.sort_close_times(result)
+        return result
+
+    cdef sort_close_times(self, int64_t[::1] keys):
+        """Put right the times that differ only in the bits that keys lack."""
+        cdef Py_ssize_t i, j, count = 0, first = 0, n = keys.shape[0], n_bits = self.row_bits + 2
+        cdef Py_ssize_t[::1] places = np.empty(n, np.intp)
+        cdef double[::1] times = np.empty(n)
+        cdef bint falls = False
+        with nogil:
+            for i in range(1, n + 1):
+                if i < n and keys[i] >> n_bits == keys[first] >> n_bits:
+                    falls |= self.time(keys[i]) < self.time(keys[i - 1])
+                    continue
+                for j in range(first, i if falls else first):
+                    places[count], times[count] = j, self.time(keys[j])
+                    count += 1
+                first, falls = i, False
+        if count:
+            at = places.base[:count]
+            keys.base[at] = keys.base[at[np.argsort(times.base[:count], kind="stable")]]
+
+    def rank(self, const int64_t[::1] keys, const Py_ssize_t[::1] ends, bint from_first_entry):
+        """The rows in order of `lower`; how many intervals precede their lower and upper bounds
+        and entries; the intervals; and the number of them in each stratum.
+
+        `keys` are sorted within strata, which stop at the `ends`. An interval begins at a lower
+        bound or, if `from_first_entry`, at a stratum's first entry.
+        """
+        cdef Py_ssize_t n = self.lower.shape[0], n_closing = 1 + (self.entry is not None)
+        cdef Py_ssize_t[::1] order = np.empty(n, np.intp), lower = np.empty(n, np.intp)
+        cdef Py_ssize_t[::1] counts = np.empty(ends.shape[0], np.intp)
+        cdef Py_ssize_t[:, ::1] by_row = np.full((n_closing, n), -1, np.intp)
+        cdef Py_ssize_t[:, ::1] closing = np.empty((n_closing, n), np.intp)
+        cdef double[:, ::1] intervals = np.empty((n + ends.shape[0], 2))
+        cdef Py_ssize_t s, j, row, at = 0, i = 0, k = 0, first_row, first_k
+        cdef int kind
+        cdef double time, begun = 0.0, point
+        cdef bint is_open
+        with nogil:
+            for s in range(ends.shape[0]):
+                first_row, first_k, point = i, k, INFINITY
+                is_open = from_first_entry and at < ends[s]
+                begun = self.time(keys[at]) if is_open else begun
+                for j in range(at, ends[s]):
+                    kind, time = self.kind(keys[j]), self.time(keys[j])
+                    row = keys[j] & self.row_mask
+                    if kind == LOWER:
+                        order[i], lower[i], i, begun, is_open = row, k, i + 1, time, True
+                    elif kind == POINT:
+                        if time != point:
+                            intervals[k, 0] = intervals[k, 1] = point = time
+                            k, is_open = k + 1, False
+                        order[i], lower[i], i, by_row[0, row] = row, k - 1, i + 1, k
+                    else:
+                        if is_open and begun < time:
+                            intervals[k, 0], intervals[k, 1], k, is_open = begun, time, k + 1, False
+                        by_row[kind - UPPER, row] = k
+                if is_open:
+                    intervals[k, 0], intervals[k, 1], k = begun, INFINITY, k + 1
+                for kind in range(n_closing):
+                    for j in range(first_row, i):
+                        row = by_row[kind, order[j]]
+                        closing[kind, j] = k if row < 0 else row
+                at, counts[s] = ends[s], k - first_k
+        entered = None if self.entry is None else closing.base[1]
+        return order.base, lower.base, closing.base[0], entered, intervals.base[:k], counts.base
 
 
 def number_nodes(
@@ -84,91 +178,3 @@ def pierce(const Py_ssize_t[::1] lower, const Py_ssize_t[::1] upper, unsigned ch
         if lower[i] and min(latest, following[lower[i]]) > upper[i]:
             latest = lower[i] + 1
             chosen[latest] = True
-
-
-def climb(const double[::1] jumps, const unsigned char[::1] starts, bint first_is_free):
-    """The running sums of each chain, with a spare place at the end; None if a jump is negative."""
-    cdef Py_ssize_t k, size = starts.shape[0]
-    cdef double[::1] levels = np.zeros(size + 1)
-    cdef double level = 0.0
-    cdef bint falls = False
-    for k in range(1, size):
-        level = jumps[k] if starts[k] else level + jumps[k]
-        levels[k] = level
-        falls |= (jumps[k] < 0.0) & (not (starts[k] & first_is_free))
-    return None if falls else np.asarray(levels)
-
-
-def working_set(
-    const double[::1] jumps, const unsigned char[::1] starts, bint first_is_free,
-    const double[::1] gradient,
-):
-    """The nodes that jump and, in each gap between them, the one where a jump would gain most.
-
-    `gradient` is by each node's level. Returns those nodes after node 0; which of them start a
-    chain; each node's label, the position among them that it moves with, and a last label for
-    infinity; and the gradient summed by label.
-    """
-    cdef Py_ssize_t j, k, best = 0, size = starts.shape[0], at = size
-    cdef double total = 0.0, most = 0.0
-    cdef bint jumping
-    cdef Py_ssize_t[::1] found = np.empty(size + 1, np.intp), label = np.empty(size + 1, np.intp)
-    found[size] = size
-    with nogil:
-        for k in reversed(range(1, size)):
-            total += gradient[k]
-            jumping = (jumps[k] != 0.0) | (starts[k] & first_is_free)
-            if (total > most) & (not jumping):
-                best, most = k, total
-            if jumping | starts[k]:
-                at -= best != 0
-                found[at] = best if best else found[at]
-                at -= jumping
-                found[at] = k if jumping else found[at]
-                best, most, total = 0, 0.0, 0.0 if starts[k] else total
-    cdef Py_ssize_t[::1] nodes = found[at - 1:]
-    cdef Py_ssize_t m = nodes.shape[0] - 1, current = 0
-    cdef unsigned char[::1] first = np.zeros(m, np.uint8)
-    cdef double[::1] sums = np.zeros(m)
-    nodes[0] = label[0] = 0
-    with nogil:
-        for j in range(m):
-            first[j] = j > 0 and (current == 0 or starts[nodes[j]])
-            current, total, label[nodes[j]] = j, gradient[nodes[j]], j
-            for k in range(nodes[j] + 1, nodes[j + 1]):
-                current = 0 if starts[k] else current
-                total += gradient[k] if current else 0.0
-                label[k] = current
-            sums[j] = total if j else 0.0
-    label[size] = m
-    return np.asarray(nodes[:m]), np.asarray(first), np.asarray(label), np.asarray(sums)
-
-
-def merge_pairs(
-    const Py_ssize_t[::1] lower, const Py_ssize_t[::1] upper, const double[::1] weights,
-    const Py_ssize_t[::1] label, bint edges_only,
-):
-    """Relabel rows sorted by `lower`, and add up the weights of those that become the same.
-
-    With `edges_only`, rows that reach the first or the last label are left out.
-    """
-    cdef Py_ssize_t i, a, b, n = lower.shape[0], last = label[label.shape[0] - 1]
-    cdef Py_ssize_t count = 0, run = 0, previous = -1, at, new
-    cdef Py_ssize_t[::1] slot = np.full(last + 1, -1, np.intp)
-    cdef Py_ssize_t[::1] first = np.empty(n, np.intp), second = np.empty(n, np.intp)
-    cdef double[::1] total = np.empty(n)
-    with nogil:
-        for i in range(n):  # whether a pair is new is random, so there is no branch on it
-            a, b = label[lower[i]], label[upper[i]]
-            run, previous = run if a == previous else count, a
-            first[count], second[count], total[count] = a, b, 0.0
-            new = slot[b] < run
-            slot[b] = at = slot[b] + new * (count - slot[b])
-            total[at] += weights[i]
-            count += new
-        if edges_only:
-            n, count = count, 0
-            for i in range(n):
-                first[count], second[count], total[count] = first[i], second[i], total[i]
-                count += (first[i] != 0) & (second[i] != last)
-    return np.asarray(first[:count]), np.asarray(second[:count]), np.asarray(total[:count])

@@ -94,7 +94,7 @@ def _dependent_column(X: Floats, strata: list[Indices]) -> tuple[int, Indices] |
     gram = np.zeros((X.shape[1],) * 2)
     size = np.maximum(X.max(axis=0), -X.min(axis=0)).astype(np.float64)
     per_size = np.ldexp(1.0, -np.frexp(size)[1])  # exact, and keeps squares in range
-    for rows in strata:
+    for rows in filter(len, strata):
         # Subtracting a data value first leaves a constant column exactly 0.
         centred = np.subtract(X[rows], X[rows[:1]], dtype=np.float64)
         centred *= per_size

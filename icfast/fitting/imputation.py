@@ -72,7 +72,7 @@ def _from_steps(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floa
             weights *= part.sampling_weights
         weighted = replace(part, counts=weights, sampling_weights=None, cluster=None)
         model = StepModel.for_cohort(fit.model, weighted, fit.spec.encoding)
-        theta = model.fit(weighted, fit.n_threads).estimate.theta
+        theta = model.solve(weighted, fit.n_threads)[0].theta
         ends = model.distribution(theta, part).sample(None, lower, upper, rng)
         starts = np.empty(len(part))
         for stratum, members in enumerate(part.rows_by_stratum(model.n_strata)):

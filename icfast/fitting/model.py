@@ -114,8 +114,8 @@ class Model(ABC):
         """The least value of the j-th public parameter."""
         return -np.inf
 
-    def ratio_inflation(self, cohort: Cohort) -> float:
-        """How many times too large likelihood ratios run in a cohort this small."""
+    def ratio_inflation(self, cohort: Cohort, estimate: Estimate, j: int) -> float:
+        """How many times too large the j-th parameter's likelihood ratios run in this cohort."""
         return 1.0
 
     def baseline_contains(self, other: Model) -> bool:

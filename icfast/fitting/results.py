@@ -172,7 +172,7 @@ class Fit(Analyses, Predictions):
 
         With sampling weights or clusters, the likelihood ratio is divided by the parameter's
         design effect, its robust variance over its model-based one. For a step baseline on
-        current-status data it is also divided by a small-sample factor.
+        current-status data or many strata it is also divided by a small-sample factor.
 
         Parameters
         ----------
@@ -200,7 +200,7 @@ class Fit(Analyses, Predictions):
         by_theta = self.spec.jacobian(self.estimate.theta)[j]
         variance = by_theta @ self.estimate.cov @ by_theta
         z *= math.sqrt(by_theta @ self.working_cov @ by_theta / variance)
-        z *= math.sqrt(self.spec.ratio_inflation(self.cohort))
+        z *= math.sqrt(self.spec.ratio_inflation(self.cohort, self.estimate, j))
         greatest = self.spec.profile(self.cohort, self.estimate, j, self.n_threads)
         return likelihood_limits(
             greatest, float(self.params[j]), math.sqrt(variance), self.loglik, z, self.spec.floor(j)

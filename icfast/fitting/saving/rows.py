@@ -71,7 +71,7 @@ def _solve_steps_again(
     latest = (abs(m.intervals[np.isfinite(m.intervals)]).max(initial=0) for m in (solved, model))
     if not math.isclose(*latest):
         _refuse("their times are on another scale")
-    model.nodes, model.jumps = solved.nodes, solved.jumps
+    model.nodes, model.jumps, model.inflation = solved.nodes, solved.jumps, solved.inflation
     return again.loglik, again.working_cov
 
 

@@ -100,7 +100,7 @@ class SurvivalCurve:
     @classmethod
     def of_cohort(cls, cohort: Cohort, encoding: Encoding, n_threads: int | None = None) -> Self:
         model = StepModel.for_cohort("ph", cohort, encoding)
-        estimate = model.fit(cohort, n_threads).estimate
+        estimate = model.solve(cohort, n_threads)[0]
         model.refuse_collapse()
         return cls(model, cohort, estimate.loglik, estimate.n_iter, n_threads)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from icfast._typing import Floats
 from icfast.fitting import diagnosis
+from icfast.fitting.ending import NOT_REACHED
 from icfast.fitting.model import Model
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.solver import Stalled
@@ -25,14 +27,8 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) ->
         return ConvergenceError(diagnosis.NO_MAXIMUM + cause)
     if error := diagnosis.blame_covariates(model, diagnosis.informative_rows(cohort), False):
         return error
-    size = abs(stalled.theta)
-    if size.max(initial=0.0) > LARGE:
-        names = (model.encoding.names[j] for j in np.flatnonzero(size > size.max() / 4))
-        return ConvergenceError(
-            f"{diagnosis.NO_MAXIMUM}it keeps rising as the coefficient of "
-            f"{', '.join(map(repr, names))} grows, as happens when covariates put the events in "
-            "their exact order. Use fewer covariates, or a parametric family."
-        )
+    if abs(stalled.theta).max(initial=0.0) > LARGE:
+        return _runaway(stalled.theta, model, cohort, support)
     if cohort.entry is not None and model.kind == "po":
         return ConvergenceError(
             "The fit did not reach a maximum. With entry, proportional odds depend on the risk "
@@ -44,3 +40,33 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) ->
         "baseline, as happens when groups were followed over different times. Use fewer "
         "covariates, or a parametric family."
     )
+
+
+def _runaway(theta: Floats, model: Model, cohort: Cohort, support: Support) -> ConvergenceError:
+    """A maximum may exist yet be level to rounding, so deny one only if a direction proves it."""
+    size, names = abs(theta), np.array(model.encoding.names, object)
+    large = np.flatnonzero(size > size.max() / 4)
+    alone = (np.where(np.arange(len(theta)) == j, theta, 0.0) for j in large)
+    for direction in (*alone, theta):
+        if _keeps_order(model.effect(cohort.X, direction)[support.rows], support):
+            return ConvergenceError(
+                f"{diagnosis.NO_MAXIMUM}it keeps rising as the coefficient of "
+                f"{', '.join(map(repr, names[large[direction[large] != 0]]))} grows, which puts "
+                "the events in their exact order. Use fewer covariates, or a parametric family."
+            )
+    return ConvergenceError(
+        f"{NOT_REACHED}{names[size.argmax()]!r}, alone or with other columns, separates or all but "
+        "separates early events from late ones, so its coefficient is too large to determine. Use "
+        "fewer covariates, or a parametric family."
+    )
+
+
+def _keeps_order(risk: Floats, support: Support) -> bool:
+    """Whether nobody is at more risk than a subject whose event they are known to outlive."""
+    size, ranks = len(support.starts), np.unique(risk, return_inverse=True)[1]
+    least = np.full(size + 1, len(risk))
+    np.minimum.at(least, support.upper, ranks)
+    # Lowering each chain below all earlier ones starts the running minimum afresh.
+    lowered = (len(risk) + 1) * np.cumsum(support.starts, dtype=np.intp)
+    least = np.minimum.accumulate(least[:size] - lowered) + lowered
+    return bool((ranks <= least[support.lower]).all())

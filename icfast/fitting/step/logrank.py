@@ -89,7 +89,7 @@ def logrank(
     if len(labels) < 2:
         raise ValueError("group has one label, so there is nothing to compare. Give two or more.")
     model = StepModel.for_cohort("ph", cohort, encoding)
-    model.fit(cohort, n_threads)
+    model.solve(cohort, n_threads)
 
     k = len(labels)
     cohort = replace(cohort, covariates=np.equal.outer(np.arange(k), codes).astype(np.float32).T)

@@ -10,24 +10,22 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from icfast._blas import quiet_blas
-from icfast._kernels import turnbull
+from icfast._kernels import chains
 from icfast._typing import Floats, Indices
 from icfast.distributions.links import STANDARD
 from icfast.distributions.step import StepDistribution, Steps
 from icfast.fitting.model import Model, cohort_scaling
-from icfast.fitting.newton import TOLERANCE, Ascent, ConvergenceError, maximize
+from icfast.fitting.newton import ConvergenceError, maximize
 from icfast.fitting.results import Fit
 from icfast.fitting.solver import Estimate, Stalled
+from icfast.fitting.step import overfitting
+from icfast.fitting.step.climb import climb
 from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint
 from icfast.fitting.step.scores import Projection, RowTerms
-from icfast.fitting.step.start import starting_params
 from icfast.fitting.step.support import find_support
 from icfast.fitting.step.variance import covariances, inverse_hessian
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
-
-FEW = 10
-TOLERABLE = 0.08  # of a coefficient; strata of m subjects inflate it by about 2 / m
 
 
 @dataclass(slots=True)
@@ -39,6 +37,7 @@ class StepModel(Model):
     strata: Indices = field(init=False)  # of each interval
     nodes: Indices = field(init=False)  # with `jumps`, the likelihood's own form of the baseline
     jumps: Floats = field(init=False)
+    inflation: float = 0.0  # the share of each coefficient that many small strata have added
     collapse: float | None = None  # the last time at which a curve falls to 0 before some entry
 
     has_density: ClassVar[bool] = False
@@ -56,36 +55,39 @@ class StepModel(Model):
                 "ancillary covariates act on a shape or scale, and a step baseline has neither. "
                 "Use strata, or a family such as 'weibull'."
             )
-        n_strata = len(encoding.strata_labels or ())
-        if encoding.names and n_strata >= FEW and cohort.n_obs < FEW * n_strata:
-            raise _overfitted(n_strata, cohort)
+        if encoding.names:
+            overfitting.refuse_tiny_strata(len(encoding.strata_labels or ()), cohort)
         scaling = cohort_scaling(cohort)
         return cls("semiparametric", kind, cohort.positive, encoding, scaling)
 
     def fit(self, cohort: Cohort, n_threads: int | None) -> Fit:
-        likelihood = self._likelihood(cohort, n_threads, merge=True)
+        estimate, robust_cov = self.solve(cohort, n_threads)
+        cov = estimate.cov if robust_cov is None else robust_cov
+        overfitting.refuse_bias(self.inflation, estimate.theta, cov, self.n_strata, cohort)
+        return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
+
+    def solve(self, cohort: Cohort, n_threads: int | None) -> tuple[Estimate, Floats | None]:
+        """Fit the baseline, and return the coefficients with any robust covariance."""
+        likelihood = self._likelihood(cohort, n_threads)
         try:
-            ascent = _climb(likelihood)
+            ascent = climb(likelihood, self._rows_alike(cohort))
+            theta = ascent.params[likelihood.n_nodes :].copy()
             cov, robust_cov = np.empty((0, 0)), None
             if self.n_coef:
+                self.inflation = overfitting.expected_inflation(ascent.point, cohort)
                 with quiet_blas(len(cohort) * self.n_coef):
-                    cov, robust_cov = covariances(Projection(ascent.point), cohort)
+                    projection = Projection(ascent.point)
+                    cov, robust_cov = covariances(projection, cohort, self.inflation * theta)
         except Stalled as stalled:
             from icfast.fitting.step.diagnosis import explain
 
             raise explain(stalled, self, cohort, likelihood.support) from None
         self._keep_baseline(likelihood, ascent.params)
-        theta, loglik = ascent.params[likelihood.n_nodes :].copy(), ascent.value * likelihood.unit
-        inflation = 2 * self.n_strata / cohort.n_obs
-        se = np.sqrt((cov if robust_cov is None else robust_cov).diagonal())
-        if self.n_strata >= FEW and inflation > TOLERABLE and (inflation * abs(theta) > se).any():
-            raise _overfitted(self.n_strata, cohort)
-        estimate = Estimate(theta, cov, loglik, ascent.n_iter)
-        return Fit.of_cohort(self, estimate, robust_cov, cohort, n_threads)
+        return Estimate(theta, cov, ascent.value * likelihood.unit, ascent.n_iter), robust_cov
 
     def maximum(self, cohort: Cohort, n_threads: int | None) -> Floats:
         likelihood = self._likelihood(cohort, n_threads)
-        ascent = _climb(likelihood)
+        ascent = climb(likelihood)
         inverse_hessian(Projection(ascent.point))
         return ascent.params[likelihood.n_nodes :]
 
@@ -138,12 +140,15 @@ class StepModel(Model):
             "Use family='spline', or icfast.npmle for each group."
         )
 
-    def ratio_inflation(self, cohort: Cohort) -> float:
-        """With one visit each, the steps overfit; the factor of 3 is from the coverage study."""
+    def ratio_inflation(self, cohort: Cohort, estimate: Estimate, j: int) -> float:
+        """The bias from small strata widens limits as it does the standard error. With one visit
+        each, even one baseline overfits; the factor of 3 is from the coverage study."""
+        variance = estimate.cov[j, j]
+        factor = variance / (variance - (self.inflation * estimate.theta[j]) ** 2)
         start = cohort.origin if cohort.entry is None else cohort.entry
-        if ((cohort.lower > start) & (cohort.upper < np.inf)).any():
-            return 1.0
-        return 1 + 3 * (len(self.nodes) + self.n_coef) / cohort.n_obs
+        if not ((cohort.lower > start) & (cohort.upper < np.inf)).any():
+            factor *= 1 + 3 * (len(self.nodes) + self.n_coef) / cohort.n_obs
+        return float(factor)
 
     def profile(
         self, cohort: Cohort, estimate: Estimate, j: int, n_threads: int | None
@@ -162,14 +167,14 @@ class StepModel(Model):
 
         return greatest
 
-    def _likelihood(
-        self, cohort: Cohort, n_threads: int | None, merge: bool = False
-    ) -> StepLikelihood:
+    def _rows_alike(self, cohort: Cohort) -> bool:
+        return self.n_coef == 0 and cohort.offset is None
+
+    def _likelihood(self, cohort: Cohort, n_threads: int | None) -> StepLikelihood:
         # Where rows do not differ, both models give the NPMLE, which hazards find more surely.
-        alike = self.n_coef == 0 and cohort.offset is None
-        kind = "ph" if alike else self.kind
+        kind = "ph" if self._rows_alike(cohort) else self.kind
         support = find_support(cohort, self.n_strata, kind == "ph")
-        return StepLikelihood(cohort, support, kind, self.scaling, n_threads, merge and alike)
+        return StepLikelihood(cohort, support, kind, self.scaling, n_threads)
 
     def _params(self, likelihood: StepLikelihood, theta: Floats) -> Floats:
         params = np.append(np.zeros(likelihood.n_nodes), theta)
@@ -182,14 +187,14 @@ class StepModel(Model):
         steps = (jumps != 0) | (support.starts.view(bool) & likelihood.first_is_free)
         self.nodes = np.flatnonzero(steps)
         self.jumps = jumps[self.nodes]
-        levels = turnbull.climb(jumps, support.starts, likelihood.first_is_free)[self.nodes]
+        levels = chains.climb(jumps, support.starts, likelihood.first_is_free)[self.nodes]
         link = LINKS[self.kind]
         if not (likelihood.first_is_free and likelihood.link == link):
             hazard = np.exp(levels) if likelihood.first_is_free else levels
             levels = STANDARD[link].inverse_cumulative_hazard(hazard)
         heights = np.full(len(support.final), np.inf)
         with_steps = np.flatnonzero(~support.final)[self.nodes - 1]
-        heights[with_steps] = levels - likelihood.offset_centre
+        heights[with_steps] = levels - likelihood.offset_centres[support.strata[with_steps]]
         kept = support.final.copy()
         kept[with_steps] = True
         strata = support.strata[kept]
@@ -204,29 +209,3 @@ class StepModel(Model):
         early = (self.heights[:-1] == np.inf) & (self.strata[:-1] == self.strata[1:])
         if early.any():
             self.collapse = float(self.intervals[:-1, 1][early].max())
-
-
-def _overfitted(n_strata: int, cohort: Cohort) -> ValueError:
-    return ValueError(
-        f"strata has {n_strata:,} levels for {cohort.n_obs:,.0f} subjects. A step baseline for "
-        "each of so many small sets inflates the coefficients: by about 10% for sets of 20, and "
-        "twofold for pairs. Merge levels, or pass matched sets or centres as cluster."
-    )
-
-
-def _climb(likelihood: StepLikelihood) -> Ascent[StepPoint]:
-    # A curve alone needs no expansion at its maximum, so its last step may be longer.
-    tolerance = TOLERANCE if likelihood.n_coef else 1e-6
-    ascent = maximize(likelihood, starting_params(likelihood), tolerance=tolerance)
-    if not (ascent.converged or _only_heights_drift(ascent.point)):
-        raise Stalled(ascent.params[likelihood.n_nodes :])
-    return ascent
-
-
-def _only_heights_drift(point: StepPoint) -> bool:
-    """A step seen only by rows with extreme covariates fits them to rounding at any height."""
-    if not point.likelihood.first_is_free or not point.is_finite():
-        return False
-    step, gain, undamped = point.newton_step()
-    still = abs(step[point.likelihood.n_nodes :]).max(initial=0.0) < TOLERANCE
-    return bool(undamped and still and gain <= point.rounding)

@@ -4,42 +4,55 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial, reduce
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from icfast._blas import quiet_blas
+from icfast._kernels import chains
+from icfast._kernels.laplacian import Laplacian
+from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.step_rows import Term
-from icfast._kernels.threads import map_blocks
+from icfast._kernels.threads import Result, map_blocks, thread_count
 from icfast._typing import Floats
 from icfast.fitting.solver import Stalled
-from icfast.fitting.step.likelihood import BLOCK, DAMPINGS, StepPoint, System
+from icfast.fitting.step.likelihood import DAMPINGS, StepPoint
+from icfast.fitting.step.system import BLOCK, Edges, join_edges, sum_by_label
 
 ACCURACY = 1e-7  # of the projections, relative to their size
-FEW_ROWS = 2048
 
 
 class Projection:
     """Regresses the scores of a point's covariates on those of the heights at its jumps."""
 
     def __init__(self, point: StepPoint) -> None:
-        self.point, self.likelihood, self.system = point, point.likelihood, System(point)
+        self.point, self.likelihood = point, point.likelihood
+        self.system = point.system(self.likelihood.select(point.params))
         self.matrix = self.system.matrix(point.of_coef.information, DAMPINGS[0])
 
     def solve(self, targets: Floats, accuracy: float = ACCURACY) -> Floats:
-        """The heights' inverse information times each row of `targets`."""
-        solved = np.empty_like(targets)
+        """The levels' inverse information times each row of `targets`."""
+        solved = np.zeros(targets.shape)
 
-        def work(start: int, stop: int) -> None:
-            for j in range(start, stop):
-                solution = self.matrix.solve(targets[j], accuracy)
-                if solution is None:
-                    raise Stalled(self.point.params[self.likelihood.n_nodes :])
-                solved[j] = solution
+        def work(start: int, stop: int) -> bool:
+            return self.matrix.solve(targets[start:stop], accuracy, solved[start:stop])
 
-        size = len(self.system.weight) + targets.shape[1]
-        map_blocks(work, len(targets), 1 + BLOCK // size, self.likelihood.n_threads)
+        if not all(self._share_out(work, len(targets))):
+            raise Stalled(self.point.params[self.likelihood.n_nodes :])
         return solved
+
+    def _share_out(self, work: Callable[[int, int], Result], n_vectors: int) -> list[Result]:
+        """One block of independent vectors for each thread, as each block factors the matrix."""
+        n_threads, size = (
+            self.likelihood.n_threads,
+            len(self.system.weight) + len(self.system.nodes),
+        )
+        block = max(1 + BLOCK // size, -(-n_vectors // thread_count(n_threads)))
+        return map_blocks(work, n_vectors, block, n_threads)
+
+    def to_heights(self, changes: Floats) -> Floats:
+        """Changes in the levels as changes in the heights."""
+        return changes if self.system.slope is None else changes * self.system.slope
 
     @cached_property
     def by_node(self) -> Floats:
@@ -51,34 +64,45 @@ class Projection:
         explained = self.system.border @ self.by_node.T
         return self.point.of_coef.information - (explained + explained.T) / 2
 
-    @cached_property
     def scores(self) -> Floats:
-        """(rows, coefficients): weighted efficient scores, in the likelihood's order of rows."""
-        return self._scores_of(0, self.likelihood.rows.n)
+        """(coefficients, rows): weighted efficient scores, in the likelihood's order of rows."""
+        rows, falls = self.likelihood.rows, self.to_heights(self.by_node)
+        scores = np.empty((len(falls), rows.n))
+        work = partial(rows.residual_scores, self.point.terms, self.system.label, falls, scores)
+        map_blocks(work, rows.n, BLOCK, self.likelihood.n_threads)
+        return scores
 
     def outer(self, weights: Floats | None) -> Floats:
-        """The weighted sum of each row's scores times themselves, a few rows at a time."""
-        n, scores_of = self.likelihood.rows.n, self._scores_of
+        """The weighted sum of each row's `scores` times themselves, without forming them.
 
-        def work(start: int, stop: int) -> Floats:
-            total = np.zeros((self.likelihood.n_coef,) * 2)
-            for first in range(start, stop, FEW_ROWS):
-                scores = scores_of(first, min(first + FEW_ROWS, stop))
-                if weights is not None:
-                    scores *= np.sqrt(weights[first : first + len(scores), None])
-                total += scores.T @ scores
-            return total
+        A row's plain scores times themselves have the form of its information: a tie from each
+        of its ends to the ground, and an edge between each two. So they are summed as that is.
+        """
+        likelihood, system, p = self.likelihood, self.system, self.likelihood.n_coef
+        rows, ends, corners = likelihood.rows, likelihood.ends, {}
 
-        block = max(BLOCK, 64 * self.likelihood.n_coef)  # whose totals take little room
-        with quiet_blas(n * self.likelihood.n_coef):
-            return reduce(np.add, map_blocks(work, n, block, self.likelihood.n_threads))
+        def work(start: int, stop: int) -> tuple[Floats, Edges]:
+            nodes = [end.nodes[start:stop] for end in ends]
+            plain = [self.point.terms[end.gradient, start:stop] for end in ends]
+            weighted = plain if weights is None else [at * weights[start:stop] for at in plain]
+            slope = reduce(np.add, plain)
+            ties = [at * slope for at in weighted]
+            corners[start] = rows.columns.curvature_sums(-reduce(np.add, ties), start)
+            edges = (
+                chains.merge_pairs(nodes[j], nodes[k], -plain[j] * weighted[k], system.label)
+                for j, k in combinations(range(len(ends)), 2)
+            )
+            return rows.by_label(ties, system.label, start), join_edges(edges)
 
-    @cached_property
-    def _scores_of(self) -> Callable[[int, int], Floats]:
-        by_height = np.zeros((len(self.system.nodes) + 1, len(self.by_node)))
-        by_height[:-1] = (self.by_node * self.system.slope).T
-        rows = self.likelihood.rows
-        return partial(rows.residual_scores, self.point.terms, self.system.label, by_height)
+        table, edges = sum_by_label(work, likelihood, system.nodes)
+        sums = reduce(np.add, (corners[start] for start in sorted(corners)))
+        corner = Quadratic.unpack(rows.columns.by_coefficient(sums)).information
+        border, falls = table[:p], self.to_heights(self.by_node)
+        matrix = Laplacian(table[p], *edges, system.starts, border, corner)
+        pulls = np.zeros(falls.shape)
+        self._share_out(lambda start, stop: matrix.times(falls[start:stop], pulls[start:stop]), p)
+        explained = pulls @ falls.T - 2 * (border @ falls.T)
+        return corner + (explained + explained.T) / 2
 
 
 class RowTerms:
@@ -95,13 +119,14 @@ class RowTerms:
     def __init__(self, point: StepPoint, n_rows: int) -> None:
         self._point, self._n_rows, terms = point, n_rows, point.terms
         self.log_prob = self._by_row(terms[Term.LOGP])
-        self.slope = self._by_row(sum(terms[gradient] for _, gradient, _ in self._ends))
-        self.curvature = self._by_row(-sum(terms[ground] for _, _, ground in self._ends))
+        ends = point.likelihood.ends
+        self.slope = self._by_row(sum(terms[end.gradient] for end in ends))
+        self.curvature = self._by_row(-sum(terms[end.ground] for end in ends))
 
     @cached_property
     def scores(self) -> Floats:
         """(rows, coefficients): the efficient score for each working coefficient."""
-        return self._by_row(self._projection.scores)
+        return self._by_row(self._projection.scores().T)
 
     def efficient_scores(self, Z: Floats) -> Floats:
         """(rows, k): the scores of new covariates at a coefficient of 0, less their projections
@@ -112,15 +137,13 @@ class RowTerms:
         """
         point, projection = self._point, self._projection
         system, rows = projection.system, point.likelihood.support.rows
-        ends = [(system.label[nodes], *kinds) for nodes, *kinds in self._ends]
+        ends = [end._replace(nodes=system.label[end.nodes]) for end in point.likelihood.ends]
         size, Z = len(system.nodes) + 1, np.asarray(Z[rows].T, np.float64, order="C")
         targets = np.zeros((len(Z), size))
         for target, z in zip(targets, Z, strict=True):
             for nodes, _, ground in ends:
                 target += np.bincount(nodes, point.terms[ground] * z, size)
-        targets[:, 0] = 0.0
-        targets[:, :-1] = projection.solve(targets[:, :-1] * system.slope) * system.slope
-        targets[:, -1] = 0.0
+        targets = projection.to_heights(projection.solve(projection.to_heights(targets)))
         left = self._by_row(
             sum((point.terms[at] * (Z - targets[:, nodes])).T for nodes, at, _ in ends)
         )
@@ -132,17 +155,6 @@ class RowTerms:
     @cached_property
     def _projection(self) -> Projection:
         return Projection(self._point)
-
-    @property
-    def _ends(self) -> list[tuple[np.ndarray, Term, Term]]:
-        likelihood = self._point.likelihood
-        ends = [
-            (likelihood.lower, Term.AT_LOWER, Term.GROUND_LOWER),
-            (likelihood.upper, Term.AT_UPPER, Term.GROUND_UPPER),
-        ]
-        if likelihood.entry is not None:
-            ends.append((likelihood.entry, Term.AT_ENTRY, Term.GROUND_ENTRY))
-        return ends
 
     def _by_row(self, weighted: Any) -> Floats:
         likelihood = self._point.likelihood

@@ -4,51 +4,53 @@ from __future__ import annotations
 
 import numpy as np
 
-from icfast._kernels import turnbull
+from icfast._kernels import chains, turnbull
 from icfast._kernels.links import Link
 from icfast._typing import Floats
 from icfast.fitting.step.likelihood import StepLikelihood
 from icfast.fitting.step.support import covering
+from icfast.fitting.step.system import Selection
 
 
 def starting_params(likelihood: StepLikelihood) -> Floats:
-    """Hazards of events over exposure, with each event spread evenly over a few places."""
-    size, starts = likelihood.n_nodes, likelihood.support.starts
-    params = np.zeros(size + likelihood.n_coef)
-    if size == 1:
-        return params
-    chosen = starts.copy()
-    chosen[:: max(1, int(size ** (2 / 3) / 5))] = True
-    turnbull.pierce(likelihood.lower, likelihood.upper, chosen)
-    chosen[0] = False
-    nodes = np.flatnonzero(chosen)
-    label = np.append(np.cumsum(chosen, dtype=np.intp), len(nodes) + 1)
-    rows = likelihood.lower, likelihood.upper, likelihood.weights
-    if likelihood.entry is None:
-        lower, upper, weights = turnbull.merge_pairs(*rows, label, False)
-    else:
-        lower, upper, weights = label[rows[0]], label[rows[1]], rows[2]
+    selection = starting_nodes(likelihood)
+    params = np.zeros(likelihood.n_nodes + likelihood.n_coef)
+    params[selection.nodes] = starting_jumps(likelihood.pooled(selection))
+    return params
 
+
+def starting_nodes(likelihood: StepLikelihood) -> Selection:
+    """A grid about as fine as the maximum's, and more until every row holds a node."""
+    chosen = likelihood.starts.copy()
+    chosen[:: max(1, int(likelihood.n_nodes ** (2 / 3) / 3))] = True
+    turnbull.pierce(likelihood.lower, likelihood.upper, chosen)
+    return Selection(*chains.label_nodes(chosen, likelihood.starts))
+
+
+def starting_jumps(likelihood: StepLikelihood) -> Floats:
+    """From hazards of events over exposure, with each event spread evenly over its nodes."""
+    size, first, weights = likelihood.n_nodes, likelihood.starts.view(bool), likelihood.weights
+    if size == 1:
+        return np.zeros(1)
     # Node 0 is the foot of every chain, so find each row's own foot from its other bound.
-    first = np.append(0, starts[nodes]).astype(bool)
-    foot = np.append(np.maximum.accumulate(np.where(first, np.arange(len(first)) - 1, 0)), 0)
-    seen = upper <= len(nodes)
-    own_foot = foot[np.where(seen, upper, lower)]
-    lower = np.maximum(lower, own_foot)
-    upper = np.where(seen, upper, lower)
-    entry = own_foot if likelihood.entry is None else np.maximum(label[likelihood.entry], own_foot)
-    share = weights / np.maximum(upper - lower, 1)
-    events = covering(lower, upper, len(first), share)
-    # An event still to come at k has upper - k places left.
-    later = covering(lower, upper, len(first), share * upper) - np.arange(len(first)) * events
-    survivors = covering(entry, lower, len(first), weights) + later
+    nodes, seen = np.arange(size), likelihood.upper < size
+    last = np.where(seen, likelihood.upper, likelihood.lower)
+    foot = np.maximum.accumulate((nodes - 1) * first)[last]
+    lower = np.maximum(likelihood.lower, foot)
+    entry = foot if likelihood.entry is None else np.maximum(likelihood.entry, foot)
+    share = weights / np.maximum(last - lower, 1)
+    events = covering(lower, last, size, share)
+    # An event still to come at k has last - k places left.
+    later = covering(lower, last, size, share * last) - nodes * events
+    survivors = covering(entry, lower, size, weights) + later
     least = 1e-3 * weights.min()
-    hazards = np.log1p(np.maximum(events, least) / np.maximum(survivors, least + events / 20))
-    params[nodes] = hazards[1:]
+    jumps = np.log1p(np.maximum(events, least) / np.maximum(survivors, least + events / 20))
     if likelihood.first_is_free:
-        total = turnbull.climb(params, starts, False)[nodes]
+        total = chains.climb(jumps, likelihood.starts, False)[1:-1]
         heights = np.log(total)
         if likelihood.link == Link.LOGISTIC:
             heights = total + np.log(-np.expm1(-total))
-        params[nodes] = np.where(first[1:], heights, np.diff(heights, prepend=0.0))
-    return params
+        jumps[1:] = heights
+        jumps[2:] -= heights[:-1] * ~first[2:]
+    jumps[0] = 0.0
+    return jumps

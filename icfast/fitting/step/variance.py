@@ -33,16 +33,19 @@ def inverse_hessian(projection: Projection) -> Floats:
     return inverse
 
 
-def covariances(projection: Projection, cohort: Cohort) -> tuple[Floats, Floats | None]:
-    """The model's own covariance, and the robust one if the cohort needs it."""
+def covariances(
+    projection: Projection, cohort: Cohort, bias: Floats
+) -> tuple[Floats, Floats | None]:
+    """The model's own covariance, and the robust one if the cohort needs it, about the truth."""
     likelihood, root = projection.likelihood, np.linalg.cholesky(inverse_hessian(projection))
     spread = projection.outer(None if cohort.weights is None else 1 / likelihood.weights)
     ratios, axes = np.linalg.eigh(root.T @ spread @ root)
     robust, (least, most) = needs_sandwich(cohort), NEAR_HESSIAN
     # Only the Hessian is the right bread under a wrong model, so never claim more than it does.
     half = root @ axes / np.sqrt(np.clip(ratios, least, 1.0 if robust else most) * likelihood.unit)
-    cov = half @ half.T
-    return cov, cov @ score_variance(projection, cohort) @ cov if robust else None
+    cov, squared_bias = half @ half.T, np.outer(bias, bias)
+    robust_cov = cov @ score_variance(projection, cohort) @ cov + squared_bias if robust else None
+    return cov + squared_bias, robust_cov
 
 
 def score_variance(projection: Projection, cohort: Cohort) -> Floats:
@@ -52,6 +55,6 @@ def score_variance(projection: Projection, cohort: Cohort) -> Floats:
     if cohort.cluster is None:
         squared = squared_weights(cohort)
         return projection.outer(None if squared is None else squared[rows] / likelihood.weights**2)
-    cluster, scores = cohort.cluster[rows], projection.scores
-    totals = np.array([np.bincount(cluster, column) for column in scores.T]) * likelihood.unit
+    cluster, scores = cohort.cluster[rows], projection.scores()
+    totals = np.array([np.bincount(cluster, column) for column in scores]) * likelihood.unit
     return totals @ totals.T

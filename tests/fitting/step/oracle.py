@@ -22,7 +22,7 @@ def awkward_cohort(rng, n, entry=False):
 class Dense:
     """Jumps of the baseline's cumulative hazard, or odds, at and between all recorded times."""
 
-    def __init__(self, model, lower, upper, X, entry=None):
+    def __init__(self, model, lower, upper, X, entry=None, counts=1.0):
         entry = np.zeros(len(lower)) if entry is None else entry
         known = np.unique(np.r_[lower, upper[upper < np.inf], entry])
         times = np.sort(np.r_[known, (known[1:] + known[:-1]) / 2])
@@ -31,7 +31,7 @@ class Dense:
         before = np.where(exact, self.times < lower[:, None], self.times <= lower[:, None])
         by, entered = self.times <= upper[:, None], self.times <= entry[:, None]
         self.passed = np.sum([before, by, entered], axis=2)
-        self.open = upper == np.inf
+        self.counts, self.open = counts, upper == np.inf
 
     def jumps_of(self, fit):
         hazard = fit.distribution(np.zeros((1, self.X.shape[1]))).cumulative_hazard(self.times)
@@ -44,7 +44,7 @@ class Dense:
         if self.model == "po":
             before, by, entered = (np.log(1 + odds) for odds in (before, by, entered))
         by = np.where((by - before).real > 700, 700 + before, by)
-        return entered - before + np.log(1 - ~self.open * np.exp(before - by))
+        return self.counts * (entered - before + np.log(1 - ~self.open * np.exp(before - by)))
 
     def scores(self, jumps, coef, wanted=slice(None)):
         """(rows, jumps and coefficients), by the complex step."""
@@ -54,8 +54,9 @@ class Dense:
 
     def assert_maximum(self, fit):
         jumps = self.jumps_of(fit)
-        assert abs(self.log_probs(jumps, fit.coef).sum() - fit.loglik) < 1e-8
-        gradient = self.scores(jumps, fit.coef).sum(axis=0)
+        unit = np.mean(self.counts)
+        assert abs(self.log_probs(jumps, fit.coef).sum() - fit.loglik) < 1e-8 * unit
+        gradient = self.scores(jumps, fit.coef).sum(axis=0) / unit
         by_jump, finite = gradient[: len(jumps)], jumps < 1e99
         assert abs(gradient[len(jumps) :]).max(initial=0) < 1e-6
         assert by_jump.max(initial=0) < 1e-5, "mass would gain somewhere"

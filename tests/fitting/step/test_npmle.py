@@ -51,14 +51,31 @@ def test_equals_kaplan_meier_with_greenwoods_limits(truncated):
     assert_allclose(curve.survival_limits(t, 0.9), limits, rtol=1e-5)
 
 
-def test_current_status_is_isotonic_regression():
+@pytest.mark.parametrize("weighted", [False, True])
+def test_pooling_many_rows_finds_the_same_curve(weighted):
+    rng, n = np.random.default_rng(0), 30_000
+    time, visits = rng.weibull(1.5, n), rng.uniform(0.1, 0.6, (4, n)).cumsum(axis=0)
+    lower = np.where(visits < time, visits, 0).max(axis=0)
+    upper = np.where(visits < time, np.inf, visits).min(axis=0)
+    counts = rng.integers(1, 4, n) ** 4 if weighted else np.ones(n)
+    curve = icfast.npmle(lower, upper, counts=counts)
+    by_row = icfast.fit(lower, upper, family="semiparametric", counts=counts, offset=np.zeros(n))
+    assert_allclose(curve.loglik, by_row.loglik, rtol=1e-13)
+    t = np.linspace(0, 3, 500)
+    assert_allclose(curve.survival(t), by_row.predict_survival(None, t, offset=0)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [100, 400, 2000, 20_000])
+def test_current_status_is_isotonic_regression(n):
     from scipy.optimize import isotonic_regression
 
-    rng = np.random.default_rng(0)
-    visit = np.sort(rng.uniform(0, 3, 2000))
-    event = rng.exponential(size=2000) < visit
-    curve = icfast.npmle(np.where(event, 0, visit), np.where(event, visit, np.inf))
-    assert_allclose(curve.survival(visit), 1 - isotonic_regression(event * 1.0).x, atol=1e-9)
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        visit = np.sort(rng.uniform(0, 3, n))
+        event = rng.exponential(size=n) < visit
+        curve = icfast.npmle(np.where(event, 0, visit), np.where(event, visit, np.inf))
+        assert_allclose(curve.survival(visit), 1 - isotonic_regression(event * 1.0).x, atol=1e-9)
+        assert curve.mass.min() > 1 / n**2  # the least difference between two unequal shares
 
 
 def test_ties_follow_the_half_open_convention():
@@ -75,6 +92,14 @@ def test_times_that_differ_in_their_last_bits_keep_their_order():
     curve = icfast.npmle(times, times)
     assert_array_equal(curve.intervals, np.sort(times)[:, None] * [1, 1])
     assert_allclose(curve.mass, 1 / 500)
+
+
+@pytest.mark.parametrize("origin", [-1.7e9, -3.0, 1.7e9])
+def test_close_bounds_of_every_kind_keep_their_order(origin):
+    data = awkward_cohort(np.random.default_rng(1), 300, entry=True)
+    ranks = {name: np.round(100 * data[name]) for name in ("lower", "upper", "entry")}
+    close = {name: origin + values * 2.0**-21 for name, values in ranks.items()}
+    assert_allclose(icfast.npmle(**close).mass, icfast.npmle(**ranks).mass)
 
 
 def test_counts_and_frames():

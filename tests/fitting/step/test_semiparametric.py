@@ -295,10 +295,53 @@ def test_a_step_that_only_an_outlier_sees_does_not_stop_the_fit():
     assert_allclose([wider.coef, wider.se], [plain.coef, plain.se], rtol=1e-5)
 
 
-def test_many_small_strata_are_refused_once_their_bias_outweighs_the_error():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=1200)
-    time = rng.exponential(size=1200) * np.exp(-0.7 * x)
-    with pytest.raises(ValueError, match="inflates the coefficients"):
-        fit(time, time, x, strata=np.arange(1200) % 100)
-    assert abs(fit(time, time, x, strata=np.arange(1200) % 12).coef[0] - 0.7) < 0.1
+@MODELS
+@ENTRY
+def test_very_uneven_counts_still_reach_the_maximum(model, entry):
+    for seed in (30, 113, 229, 293, 333, 359):
+        rng = np.random.default_rng(seed)
+        data = awkward_cohort(rng, 200, entry) | {"counts": rng.integers(1, 4, 200) ** 5.0}
+        for X in (data["X"], data["X"][:, :0]):
+            given = data | {"X": X}
+            Dense(model, **given).assert_maximum(fit(**given, model=model))
+
+
+@MODELS
+@ENTRY
+@pytest.mark.parametrize("constants", [(2000, 2000), (-2000, -2000), (2000, -2000)])
+def test_each_baseline_absorbs_a_constant_offset(model, entry, constants):
+    data = cohort(entry) | {"strata": np.arange(120) % 2, "model": model}
+    plain, moved = fit(**data), fit(**data, offset=np.tile(constants, 60))
+    assert_same(moved, plain)
+    assert_allclose(
+        moved.predict_survival([[1, 1]] * 2, [1, 3], strata=[0, 1], offset=constants),
+        plain.predict_survival([[1, 1]] * 2, [1, 3], strata=[0, 1]),
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_certain_outlier_leaves_truncated_odds_alone():
+    data = cohort(entry=True)
+    first = data["upper"].min()
+    outlier = {"lower": [0], "upper": [first], "entry": [0], "X": [[5000, 0]]}
+    wider = fit(**{name: np.r_[data[name], outlier[name]] for name in data}, model="po")
+    assert_same(wider, fit(**data, model="po"))
+
+
+def test_a_maximum_that_is_lost_in_rounding_is_not_denied():
+    x = np.array([9, 8, 7, 6, 5, 4, 3, 3 + 1e-13])  # the last pair alone is out of order
+    with pytest.raises(ConvergenceError, match=r"did not reach.*all but separates"):
+        fit(TIMES, TIMES, x)
+
+
+def test_only_the_column_that_orders_the_events_is_blamed():
+    times = np.arange(1.0, 41.0)
+    X = np.c_[np.random.default_rng(0).normal(size=40), times > 20]
+    with pytest.raises(ConvergenceError, match=r"no finite maximum.* of 'x1' grows"):
+        fit(times, times, X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stratum_without_information_does_not_hide_the_cause():
+    with pytest.raises(ConvergenceError, match="'x0' grows"):
+        fit(np.r_[TIMES, 0], np.r_[TIMES, np.inf], np.r_[TIMES, 0], strata=[0] * 8 + [1])

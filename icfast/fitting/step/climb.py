@@ -1,0 +1,72 @@
+"""Takes a step likelihood to its maximum."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from icfast.fitting.newton import Ascent, maximize
+from icfast.fitting.solver import Stalled
+from icfast.fitting.step.likelihood import StepLikelihood, StepPoint
+from icfast.fitting.step.start import starting_jumps, starting_nodes, starting_params
+
+# The last step is taken, so these bound the error only of the expansion before it, which gives
+# the standard errors. A curve alone needs none.
+TOLERANCE = 1e-7
+CURVE_TOLERANCE = 1e-6
+SPECK = 1e-6  # of the lightest row's share of the weight, which any jump that it needs exceeds
+MANY_ROWS = 4096
+MAX_ROUNDS = 20
+STEPS_A_ROUND = 4
+
+
+def climb(likelihood: StepLikelihood, rows_alike: bool = False) -> Ascent[StepPoint]:
+    """The maximum, or `Stalled`. `rows_alike` says that there are no covariates or offset."""
+    if rows_alike and likelihood.entry is None and likelihood.rows.n > MANY_ROWS:
+        ascent = _climb_pooled(likelihood)
+    else:
+        tolerance = TOLERANCE if likelihood.n_coef else CURVE_TOLERANCE
+        ascent = maximize(likelihood, starting_params(likelihood), tolerance=tolerance)
+    if not (ascent.converged or _only_heights_drift(ascent.point)):
+        raise Stalled(ascent.params[likelihood.n_nodes :])
+    if rows_alike and likelihood.rows.n:  # where hazards tie, a jump only tends to 0
+        least = SPECK * likelihood.weights.min() / likelihood.rows.n
+        ascent.params[abs(ascent.params) < least] = 0.0
+    return ascent
+
+
+def _climb_pooled(likelihood: StepLikelihood) -> Ascent[StepPoint]:
+    """Rows between the same two jumps are the same, so most steps need only their counts.
+
+    Each round climbs at a few nodes, then visits all rows to see which others would gain.
+    """
+    rows, size = likelihood.rows, likelihood.n_nodes
+    selection, pooled_as = starting_nodes(likelihood), np.empty(rows.n, np.intp)
+    pooled, params, n_iter = likelihood.pooled(selection, pooled_as), np.zeros(size), 0
+    params[selection.nodes] = starting_jumps(pooled)
+    for _ in range(MAX_ROUNDS):
+        if 4 * pooled.rows.n > rows.n:  # as with exact times or narrow intervals
+            break
+        start = params[selection.nodes]
+        ascent = maximize(pooled, start, max_iter=STEPS_A_ROUND, tolerance=CURVE_TOLERANCE)
+        params[selection.nodes], n_iter = ascent.params, n_iter + ascent.n_iter
+        sums = rows.node_sums(ascent.point.terms / pooled.weights, size + 1, pooled_as)
+        wanted = likelihood.select(params, sums, ascent.point.heights[selection.label])
+        has_new = (selection.nodes[selection.label[wanted.nodes]] != wanted.nodes).any()
+        # If the last round's new nodes changed nothing, any others are wanted only by rounding.
+        if ascent.converged and (not has_new or ascent.n_iter == 1 < n_iter):
+            return replace(ascent, params=params, n_iter=n_iter)
+        if has_new:
+            selection, pooled = wanted, likelihood.pooled(wanted, pooled_as)
+    ascent = maximize(likelihood, params, tolerance=CURVE_TOLERANCE)
+    return replace(ascent, n_iter=n_iter + ascent.n_iter)
+
+
+def _only_heights_drift(point: StepPoint) -> bool:
+    """A step seen only by rows with extreme covariates fits them to rounding at any height."""
+    if not point.likelihood.first_is_free or not point.is_finite():
+        return False
+    step, gain, undamped = point.newton_step()
+    still = abs(step[point.likelihood.n_nodes :]).max(initial=0.0) < TOLERANCE
+    return bool(undamped and still and gain <= point.rounding)
