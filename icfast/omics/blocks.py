@@ -145,7 +145,8 @@ class Packed(Genotypes):
         self.values, self.shape = values, (n_samples, values.shape[1])
 
     def at(self, samples: Indices) -> Floats:
-        return BYTE_COPIES[self.values[samples // 4], samples[:, None] % 4]
+        held = self.values.T.take(samples // 4, axis=1).T  # other threads run while pages load
+        return BYTE_COPIES[held, samples[:, None] % 4]
 
     def columns(self, features: Indices) -> Floats:
         copies = BYTE_COPIES.take(self.values[:, features].T, axis=0)

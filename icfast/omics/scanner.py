@@ -186,7 +186,7 @@ class Scanner:
         unbounded = chosen[np.isinf(refits[:, 0]) & (status[chosen] == OK)]
         coef[unbounded], se[unbounded], status[unbounded] = np.nan, np.nan, SEPARATED
         ratio = self.null.spec.ratio_name
-        table = pd.DataFrame(
+        return pd.DataFrame(
             {
                 "feature": names,
                 "coef": coef,
@@ -199,9 +199,9 @@ class Scanner:
                 "refitted": refitted,
                 "status": np.array(STATUSES, object)[status],
                 "n_missing": results["n_missing"],
+                **({} if annotations is None else dict(annotations.items())),
             }
         )
-        return table if annotations is None else table.join(annotations)
 
     def _imputed(self, by_sample: Floats) -> Floats:
         feature, counts = by_sample[self.score_test.samples], self.null.cohort.counts
