@@ -18,6 +18,7 @@ from icfast.inputs.cohort import Cohort
 
 COLLINEAR = 1e-11  # share of a column's variance that the earlier columns leave unexplained
 VAST = 1e150  # a time whose square is near overflow
+WIDE_OFFSET = 200.0
 NO_MAXIMUM = "The likelihood has no finite maximum: "
 
 
@@ -47,11 +48,17 @@ def explain(stalled: Stalled, model: ParametricModel, cohort: Cohort) -> Excepti
 
 
 def blame_covariates(model: Model, cohort: Cohort, can_close_in: bool) -> Exception | None:
-    """The error for columns that are collinear or separate the informative rows, if any do."""
+    """The error for columns that are collinear or separate the rows, or a vast offset."""
     if error := collinearity(model, cohort):
         return error
-    separation = find_separation(model, cohort, can_close_in)
-    return separation and ConvergenceError(NO_MAXIMUM + _describe(separation, cohort))
+    if separation := find_separation(model, cohort, can_close_in):
+        return ConvergenceError(NO_MAXIMUM + _describe(separation, cohort))
+    if cohort.offset is not None and model.kind != "aft" and np.ptp(cohort.offset) > WIDE_OFFSET:
+        return ValueError(
+            f"offset spans {np.ptp(cohort.offset):,.0f}, which is too wide to compute with, as it "
+            "is added to the log of the hazard or odds. For an exposure, pass its logarithm."
+        )
+    return None
 
 
 def is_informative(cohort: Cohort) -> Mask:

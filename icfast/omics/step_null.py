@@ -96,7 +96,7 @@ class StepNull(NullModel):
         # Each row moves as a whole with its lower height, and then by its upper height alone,
         # so that the large terms of a narrow interval's two ends never have to cancel.
         is_closed = np.isfinite(lower) & np.isfinite(upper)
-        point = np.where(is_closed, upper, 0.0)
+        point = np.where(is_closed, upper, -self.reduced.X[rows, 0])  # or any that is possible
         log_density, density_slope, _ = self._terms(point, point, rows)
         by_top = np.exp(np.where(is_closed, log_density - logp, -np.inf))
         top_cross = by_top * (slope - density_slope)

@@ -317,6 +317,15 @@ def test_each_baseline_absorbs_a_constant_offset(model, entry, constants):
         moved.predict_survival([[1, 1]] * 2, [1, 3], strata=[0, 1], offset=constants),
         plain.predict_survival([[1, 1]] * 2, [1, 3], strata=[0, 1]),
     )
+    feature = np.random.default_rng(0).normal(size=(120, 1))
+    assert_allclose(*(icfast.scan(null, feature).z for null in (moved, plain)), equal_nan=False)
+
+
+@pytest.mark.parametrize("family", ["semiparametric", "weibull"])
+def test_an_exposure_that_was_not_logged_is_named(family):
+    days = np.random.default_rng(0).uniform(1, 5000, 120)
+    with pytest.raises(ValueError, match="pass its logarithm"):
+        icfast.fit(**cohort(), offset=days, family=family, model="ph")
 
 
 @pytest.mark.filterwarnings("error")
