@@ -47,6 +47,11 @@ class ScoreTest:
         cohort, at_null, self.weights = null.cohort, null.expansion(), null.weights
         self.null, self.samples, self.n_samples = null, samples, n_samples
         self.slope, self.curvature = at_null.scores[0], at_null.cross[0]
+        if not (self.slope**2).any():
+            raise ValueError(
+                "null_fit leaves a feature nothing to explain: it has no events, or reproduces "
+                "every row. Check lower and upper, or use fewer covariates and strata."
+            )
         self.is_robust = needs_sandwich(cohort)
         self._arrange(at_null)
 

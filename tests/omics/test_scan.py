@@ -211,3 +211,9 @@ def test_a_wrong_family_does_not_inflate_the_statistics():
     table = icfast.scan(icfast.fit(time, time), rng.normal(size=(500, 3000)), refit="none")
     assert 0.03 < np.mean(table.p_value < 0.05) < 0.07
     assert table.p_value.min() > 1e-5
+
+
+def test_a_null_fit_that_leaves_nothing_to_explain():
+    null = icfast.fit([1, 2, 3], [None] * 3, family="semiparametric")
+    with pytest.raises(ValueError, match="nothing to explain"):
+        icfast.scan(null, np.eye(3))
