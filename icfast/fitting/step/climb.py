@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from icfast.fitting.newton import Ascent, maximize
-from icfast.fitting.solver import Stalled
-from icfast.fitting.step.likelihood import StepLikelihood, StepPoint
+from icfast.fitting.step.likelihood import StepLikelihood, StepPoint, StepStalled
 from icfast.fitting.step.start import starting_jumps, starting_nodes, starting_params
 
 # The last step is taken, so these bound the error only of the expansion before it, which gives
@@ -22,14 +21,14 @@ STEPS_A_ROUND = 4
 
 
 def climb(likelihood: StepLikelihood, rows_alike: bool = False) -> Ascent[StepPoint]:
-    """The maximum, or `Stalled`. `rows_alike` says that there are no covariates or offset."""
+    """The maximum, or `StepStalled`. `rows_alike` says that there are no covariates or offset."""
     if rows_alike and likelihood.entry is None and likelihood.rows.n > MANY_ROWS:
         ascent = _climb_pooled(likelihood)
     else:
         tolerance = TOLERANCE if likelihood.n_coef else CURVE_TOLERANCE
         ascent = maximize(likelihood, starting_params(likelihood), tolerance=tolerance)
     if not (ascent.converged or _only_heights_drift(ascent.point)):
-        raise Stalled(ascent.params[likelihood.n_nodes :])
+        raise StepStalled(ascent.point)
     if rows_alike and likelihood.rows.n:  # where hazards tie, a jump only tends to 0
         least = SPECK * likelihood.weights.min() / likelihood.rows.n
         ascent.params[abs(ascent.params) < least] = 0.0

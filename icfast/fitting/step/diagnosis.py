@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from icfast._typing import Floats
+from icfast._typing import Floats, Indices
 from icfast.fitting import diagnosis
 from icfast.fitting.ending import NOT_REACHED
 from icfast.fitting.model import Model
 from icfast.fitting.newton import ConvergenceError
-from icfast.fitting.solver import Stalled
+from icfast.fitting.step.likelihood import StepStalled
 from icfast.fitting.step.support import Support
 from icfast.inputs.cohort import Cohort
 
 LARGE = 8.0  # a standardised coefficient beyond this is on its way to infinity
 
 
-def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) -> Exception:
+def explain(stalled: StepStalled, model: Model, cohort: Cohort, support: Support) -> Exception:
     """A stratum without events is no fault here, as its baseline simply never rises."""
     cause = diagnosis.degenerate_times(cohort, support.rows, can_close_in=False)
     if cause or len(support.starts) == 1:
@@ -27,8 +27,12 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) ->
         return ConvergenceError(diagnosis.NO_MAXIMUM + cause)
     if error := diagnosis.blame_covariates(model, diagnosis.informative_rows(cohort), False):
         return error
-    if abs(stalled.theta).max(initial=0.0) > LARGE:
-        return _runaway(stalled.theta, model, cohort, support)
+    size = abs(stalled.theta)
+    suspects = stalled.certain & (size > 1)
+    if not suspects.any() and size.max(initial=0.0) > LARGE:
+        suspects = size > size.max() / 4
+    if suspects.any():
+        return _runaway(stalled.theta, np.flatnonzero(suspects), model, cohort, support)
     if cohort.entry is not None and model.kind == "po":
         return ConvergenceError(
             "The fit did not reach a maximum. With entry, proportional odds depend on the risk "
@@ -42,22 +46,23 @@ def explain(stalled: Stalled, model: Model, cohort: Cohort, support: Support) ->
     )
 
 
-def _runaway(theta: Floats, model: Model, cohort: Cohort, support: Support) -> ConvergenceError:
+def _runaway(
+    theta: Floats, suspects: Indices, model: Model, cohort: Cohort, support: Support
+) -> ConvergenceError:
     """A maximum may exist yet be level to rounding, so deny one only if a direction proves it."""
-    size, names = abs(theta), np.array(model.encoding.names, object)
-    large = np.flatnonzero(size > size.max() / 4)
-    alone = (np.where(np.arange(len(theta)) == j, theta, 0.0) for j in large)
+    names = np.array(model.encoding.names, object)[suspects]
+    alone = (np.where(np.arange(len(theta)) == j, theta, 0.0) for j in suspects)
     for direction in (*alone, theta):
         if _keeps_order(model.effect(cohort.X, direction)[support.rows], support):
             return ConvergenceError(
                 f"{diagnosis.NO_MAXIMUM}it keeps rising as the coefficient of "
-                f"{', '.join(map(repr, names[large[direction[large] != 0]]))} grows, which puts "
+                f"{', '.join(map(repr, names[direction[suspects] != 0]))} grows, which puts "
                 "the events in their exact order. Use fewer covariates, or a parametric family."
             )
     return ConvergenceError(
-        f"{NOT_REACHED}{names[size.argmax()]!r}, alone or with other columns, separates or all but "
-        "separates early events from late ones, so its coefficient is too large to determine. Use "
-        "fewer covariates, or a parametric family."
+        f"{NOT_REACHED}{names[abs(theta[suspects]).argmax()]!r}, alone or with other columns, "
+        "separates or all but separates early events from late ones, so its coefficient is too "
+        "large to determine. Use fewer covariates, or a parametric family."
     )
 
 

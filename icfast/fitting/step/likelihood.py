@@ -23,6 +23,7 @@ from icfast._kernels.step_rows import StepRows, Term
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
 from icfast.fitting.model import split_coded
+from icfast.fitting.solver import Stalled
 from icfast.fitting.step.support import Support
 from icfast.fitting.step.system import BLOCK, End, Selection, System
 from icfast.inputs.cohort import Cohort
@@ -32,6 +33,7 @@ LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
 # large enough to leave the curvature three digits. They shrink once a row's shift is high.
 LEAST_ODDS = 1e-13
 HIGH_RISK = 5.0
+NO_INFORMATION = 1e-8  # about a standardised coefficient
 DAMPINGS = (1e-13, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
 
 
@@ -120,6 +122,14 @@ class StepLikelihood:
                 heights[0] = -np.inf  # which is fixed, so needs no derivatives
         heights[-1] = np.inf
         return heights, slope, bend
+
+
+class StepStalled(Stalled):
+    """`certain` marks the coefficients that act only on rows which are fitted to rounding."""
+
+    def __init__(self, point: StepPoint) -> None:
+        super().__init__(point.params[point.likelihood.n_nodes :])
+        self.certain = point.of_coef.information.diagonal() < NO_INFORMATION
 
 
 class StepPoint:

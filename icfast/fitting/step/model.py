@@ -17,10 +17,10 @@ from icfast.distributions.step import StepDistribution, Steps
 from icfast.fitting.model import Model, cohort_scaling
 from icfast.fitting.newton import ConvergenceError, maximize
 from icfast.fitting.results import Fit
-from icfast.fitting.solver import Estimate, Stalled
+from icfast.fitting.solver import Estimate
 from icfast.fitting.step import overfitting
 from icfast.fitting.step.climb import climb
-from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint
+from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint, StepStalled
 from icfast.fitting.step.scores import Projection, RowTerms
 from icfast.fitting.step.support import find_support
 from icfast.fitting.step.variance import covariances, inverse_hessian
@@ -78,7 +78,7 @@ class StepModel(Model):
                 with quiet_blas(len(cohort) * self.n_coef):
                     projection = Projection(ascent.point)
                     cov, robust_cov = covariances(projection, cohort, self.inflation * theta)
-        except Stalled as stalled:
+        except StepStalled as stalled:
             from icfast.fitting.step.diagnosis import explain
 
             raise explain(stalled, self, cohort, likelihood.support) from None
@@ -187,10 +187,14 @@ class StepModel(Model):
         steps = (jumps != 0) | (support.starts.view(bool) & likelihood.first_is_free)
         self.nodes = np.flatnonzero(steps)
         self.jumps = jumps[self.nodes]
-        levels = chains.climb(jumps, support.starts, likelihood.first_is_free)[self.nodes]
-        link = LINKS[self.kind]
-        if not (likelihood.first_is_free and likelihood.link == link):
-            hazard = np.exp(levels) if likelihood.first_is_free else levels
+        levels, link = (
+            chains.climb(jumps, support.starts, likelihood.first_is_free),
+            LINKS[self.kind],
+        )
+        if likelihood.link == link and (likelihood.first_is_free or self.kind == "po"):
+            levels = likelihood.heights(levels, params[likelihood.n_nodes :])[0][self.nodes]
+        else:
+            hazard = np.exp(levels[self.nodes]) if likelihood.first_is_free else levels[self.nodes]
             levels = STANDARD[link].inverse_cumulative_hazard(hazard)
         heights = np.full(len(support.final), np.inf)
         with_steps = np.flatnonzero(~support.final)[self.nodes - 1]

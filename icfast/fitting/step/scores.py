@@ -15,8 +15,7 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._kernels.step_rows import Term
 from icfast._kernels.threads import Result, map_blocks, thread_count
 from icfast._typing import Floats
-from icfast.fitting.solver import Stalled
-from icfast.fitting.step.likelihood import DAMPINGS, StepPoint
+from icfast.fitting.step.likelihood import DAMPINGS, StepPoint, StepStalled
 from icfast.fitting.step.system import BLOCK, Edges, join_edges, sum_by_label
 
 ACCURACY = 1e-7  # of the projections, relative to their size
@@ -38,7 +37,7 @@ class Projection:
             return self.matrix.solve(targets[start:stop], accuracy, solved[start:stop])
 
         if not all(self._share_out(work, len(targets))):
-            raise Stalled(self.point.params[self.likelihood.n_nodes :])
+            raise StepStalled(self.point)
         return solved
 
     def _share_out(self, work: Callable[[int, int], Result], n_vectors: int) -> list[Result]:

@@ -14,8 +14,7 @@ import numpy as np
 from icfast._typing import Floats
 from icfast.fitting.diagnosis import COLLINEAR
 from icfast.fitting.sandwich import needs_sandwich, squared_weights
-from icfast.fitting.solver import Stalled
-from icfast.fitting.step.likelihood import invert
+from icfast.fitting.step.likelihood import NO_INFORMATION, StepStalled, invert
 from icfast.fitting.step.scores import Projection
 from icfast.inputs.cohort import Cohort
 
@@ -23,13 +22,13 @@ NEAR_HESSIAN = (0.5, 1.25)
 
 
 def inverse_hessian(projection: Projection) -> Floats:
-    """Of the profile log-likelihood; `Stalled` if that is flat in some direction."""
+    """Of the profile log-likelihood; `StepStalled` if that is flat in some direction."""
     point, inverse = projection.point, invert(projection.information())
     # A sound fit knows a standardised coefficient far better than one that is running away.
     whole = point.of_coef.information.diagonal()
-    least = np.where(whole < 1e-8, np.inf, COLLINEAR * np.maximum(whole, 1.0))
+    least = np.where(whole < NO_INFORMATION, np.inf, COLLINEAR * np.maximum(whole, 1.0))
     if inverse is None or (inverse.diagonal() * least > 1).any():
-        raise Stalled(point.params[point.likelihood.n_nodes :])
+        raise StepStalled(point)
     return inverse
 
 

@@ -343,6 +343,16 @@ def test_a_maximum_that_is_lost_in_rounding_is_not_denied():
         fit(TIMES, TIMES, x)
 
 
+def test_a_group_whose_rows_are_all_certain_is_named():
+    data = cohort()
+    # Both of its members are so far out in another covariate that any effect fits them.
+    first = data["upper"].min()
+    lower, upper = np.r_[data["lower"], 0, first], np.r_[data["upper"], first, np.inf]
+    X = np.c_[np.r_[data["X"][:, 0], 90, -150], np.arange(122) >= 120]
+    with pytest.raises(ConvergenceError, match=r"'x1', alone or with other columns, separates"):
+        fit(lower, upper, X)
+
+
 def test_only_the_column_that_orders_the_events_is_blamed():
     times = np.arange(1.0, 41.0)
     X = np.c_[np.random.default_rng(0).normal(size=40), times > 20]
