@@ -52,7 +52,7 @@ class _ValueAndGradient(Op):
         value, gradient = self.likelihood.value_and_gradient(inputs[0])
         output_storage[0][0], output_storage[1][0] = np.array(value), gradient
 
-    def L_op(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
+    def pullback(self, inputs: Any, outputs: Any, output_grads: Any) -> list[Any]:
         by_value, by_gradient = output_grads
         total = pt.zeros_like(inputs[0])
         if not isinstance(by_value.type, DisconnectedType):
@@ -60,6 +60,8 @@ class _ValueAndGradient(Op):
         if not isinstance(by_gradient.type, DisconnectedType):
             total += _Hessian(self.likelihood)(inputs[0]) @ by_gradient
         return [total]
+
+    L_op = pullback  # its name before PyTensor 3
 
 
 class _Hessian(Op):

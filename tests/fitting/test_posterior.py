@@ -162,7 +162,9 @@ def test_arviz_leaves_out_one_subject_at_a_time():
     pointwise = data.log_likelihood["event"].to_numpy()
     assert pointwise.shape == (4, 500, 99)
     np.testing.assert_allclose(pointwise.sum(axis=2).ravel(), fit.likelihood()(posterior.draws))
-    assert arviz.loo(data).elpd_loo == pytest.approx(-fit.aic / 2, abs=1)
+    loo = arviz.loo(data)
+    elpd = loo.elpd_loo if arviz.__version__.startswith("0.") else loo.elpd
+    assert elpd == pytest.approx(-fit.aic / 2, abs=1)
     assert float(arviz.ess(data)["x0"]) == pytest.approx(posterior.ess[0], rel=0.2)
     many = icfast.fit(*visit_cohort(100, 1), counts=np.full(100, 10**6)).posterior(10, rng=1)
     with pytest.raises(ValueError, match="log_likelihood=False"):
