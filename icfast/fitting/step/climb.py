@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from icfast._kernels.links import Link
 from icfast.fitting.newton import Ascent, maximize
 from icfast.fitting.step.likelihood import StepLikelihood, StepPoint, StepStalled
 from icfast.fitting.step.start import starting_jumps, starting_nodes, starting_params
@@ -63,9 +64,11 @@ def _climb_pooled(likelihood: StepLikelihood) -> Ascent[StepPoint]:
 
 
 def _only_heights_drift(point: StepPoint) -> bool:
-    """A step seen only by rows with extreme covariates fits them to rounding at any height."""
-    if not point.likelihood.first_is_free or not point.is_finite():
+    """A step seen only by rows with extreme covariates fits them to rounding at any height; and
+    with entry, two jumps can share their total in any way. Only truncated odds can run away."""
+    likelihood = point.likelihood
+    if not (likelihood.first_is_free or likelihood.link == Link.EXTREME) or not point.is_finite():
         return False
     step, gain, undamped = point.newton_step()
-    still = abs(step[point.likelihood.n_nodes :]).max(initial=0.0) < TOLERANCE
+    still = abs(step[likelihood.n_nodes :]).max(initial=0.0) < TOLERANCE
     return bool(undamped and still and gain <= point.rounding)

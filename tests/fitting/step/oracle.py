@@ -61,3 +61,15 @@ class Dense:
         assert abs(gradient[len(jumps) :]).max(initial=0) < 1e-6
         assert by_jump.max(initial=0) < 1e-5, "mass would gain somewhere"
         assert abs(by_jump * jumps)[finite].max(initial=0) < 1e-6
+
+
+def one_visit_after_entry(seed, n):
+    """A small cohort of this kind may leave two jumps free to share their total."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.normal(size=n), rng.random(n) < 0.5]
+    entry = rng.uniform(0, 2, n) * (rng.random(n) < 0.7)
+    visit = entry + rng.uniform(0.5, 8, n)
+    hazard = (entry / 5) ** 1.5 + rng.exponential(size=n) * np.exp(-X @ [0.1, -0.1])
+    seen = hazard < (visit / 5) ** 1.5
+    lower, upper = np.where(seen, entry, visit), np.where(seen, visit, np.inf)
+    return {"lower": lower, "upper": upper, "X": X, "entry": entry}

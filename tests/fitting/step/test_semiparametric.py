@@ -8,7 +8,7 @@ from scipy import optimize, stats
 import icfast
 from icfast import ConvergenceError
 from tests import expected
-from tests.fitting.step.oracle import Dense, awkward_cohort
+from tests.fitting.step.oracle import Dense, awkward_cohort, one_visit_after_entry
 
 MODELS = pytest.mark.parametrize("model", ["ph", "po"])
 ENTRY = pytest.mark.parametrize("entry", [False, True], ids=["", "entry"])
@@ -364,3 +364,20 @@ def test_only_the_column_that_orders_the_events_is_blamed():
 def test_a_stratum_without_information_does_not_hide_the_cause():
     with pytest.raises(ConvergenceError, match="'x0' grows"):
         fit(np.r_[TIMES, 0], np.r_[TIMES, np.inf], np.r_[TIMES, 0], strata=[0] * 8 + [1])
+
+
+@pytest.mark.parametrize("seed", [163, 1264])
+def test_jumps_that_may_share_their_total_leave_the_coefficients_determined(seed):
+    data = one_visit_after_entry(seed, 40)
+    result = fit(**data)
+    Dense("ph", **data).assert_maximum(result)
+    assert_allclose(fit(**take(data, np.arange(40)[::-1])).se, result.se, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("seed", "n"), [(433, 20), (858, 10), (1015, 20)])
+def test_jumps_that_may_share_their_total_still_give_a_curve(seed, n):
+    data = one_visit_after_entry(seed, n) | {"X": np.empty((n, 0))}
+    result = fit(**data)
+    Dense("ph", **data).assert_maximum(result)
+    curve = icfast.npmle(data["lower"], data["upper"], entry=data["entry"])
+    assert_allclose(curve.loglik, result.loglik)
