@@ -17,6 +17,7 @@ from icfast.distributions.step import StepDistribution, Steps
 from icfast.fitting.model import Model, cohort_scaling
 from icfast.fitting.newton import ConvergenceError, maximize
 from icfast.fitting.results import Fit
+from icfast.fitting.sandwich import needs_sandwich
 from icfast.fitting.solver import Estimate
 from icfast.fitting.step import overfitting
 from icfast.fitting.step.climb import climb
@@ -143,8 +144,9 @@ class StepModel(Model):
     def ratio_inflation(self, cohort: Cohort, estimate: Estimate, j: int) -> float:
         """The bias from small strata widens limits as it does the standard error. With one visit
         each, even one baseline overfits; the factor of 3 is from the coverage study."""
-        variance = estimate.cov[j, j]
-        factor = variance / (variance - (self.inflation * estimate.theta[j]) ** 2)
+        variance, factor = estimate.cov[j, j], 1.0
+        if not needs_sandwich(cohort):  # whose design effect already holds the bias
+            factor = variance / (variance - (self.inflation * estimate.theta[j]) ** 2)
         start = cohort.origin if cohort.entry is None else cohort.entry
         if not ((cohort.lower > start) & (cohort.upper < np.inf)).any():
             factor *= 1 + 3 * (len(self.nodes) + self.n_coef) / cohort.n_obs

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from icfast._kernels.links import Link
 from icfast._kernels.step_rows import Term
 from icfast._typing import Floats
 from icfast.fitting.sandwich import squared_weights
@@ -45,7 +46,13 @@ def expected_inflation(point: StepPoint, cohort: Cohort) -> float:
     edge = terms[Term.EDGE]
     whole = by_step(terms[Term.GROUND_LOWER] + edge, terms[Term.GROUND_UPPER] + edge)
     if likelihood.entry is not None:  # an interval from entry is as good as left-censored
-        edge = edge * (lower != label[likelihood.entry])
+        entry = label[likelihood.entry]
+        edge = edge * (lower != entry)
+        if likelihood.link == Link.EXTREME:  # take out the arbitrary hazard before all entries
+            own = np.append(-np.expm1(-point.heights[nodes]), 1.0)
+            at_entry = np.bincount(entry, terms[Term.GROUND_ENTRY], len(own))[1:-1]
+            whole = ((whole + at_entry) * own[1:-1] - at_entry) * own[1:-1]  # linear in the hazard
+            edge = edge * own[lower] * own[upper]
     free_steps = np.sum(1 - by_step(edge, edge)[whole > 0] / whole[whole > 0])
     n_baselines, weights = int(starts.sum()), likelihood.weights
     informed = weights[(likelihood.lower > 0) | (likelihood.upper < likelihood.n_nodes)].sum()
@@ -70,7 +77,11 @@ def _design_effect(point: StepPoint, cohort: Cohort) -> float:
 
 
 def refuse_tiny_strata(n_strata: int, cohort: Cohort) -> None:
-    if n_strata >= TINY and cohort.n_obs < TINY * n_strata:
+    if n_strata < TINY or cohort.strata is None:
+        return
+    sizes = np.bincount(cohort.strata, cohort.counts)
+    sizes = sizes[sizes > 1]  # a lone subject's baseline takes it out of the fit, without bias
+    if not len(sizes) or sizes.mean() < TINY:
         raise _overfitted(n_strata, cohort, "by 20% or more, and twofold for pairs")
 
 

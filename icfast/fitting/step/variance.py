@@ -35,7 +35,10 @@ def inverse_hessian(projection: Projection) -> Floats:
 def covariances(
     projection: Projection, cohort: Cohort, bias: Floats
 ) -> tuple[Floats, Floats | None]:
-    """The model's own covariance, and the robust one if the cohort needs it, about the truth."""
+    """The model's own covariance, and the robust one if the cohort needs it.
+
+    Whichever is reported includes the squared `bias`.
+    """
     likelihood, root = projection.likelihood, np.linalg.cholesky(inverse_hessian(projection))
     spread = projection.outer(None if cohort.weights is None else 1 / likelihood.weights)
     ratios, axes = np.linalg.eigh(root.T @ spread @ root)
@@ -43,8 +46,9 @@ def covariances(
     # Only the Hessian is the right bread under a wrong model, so never claim more than it does.
     half = root @ axes / np.sqrt(np.clip(ratios, least, 1.0 if robust else most) * likelihood.unit)
     cov, squared_bias = half @ half.T, np.outer(bias, bias)
-    robust_cov = cov @ score_variance(projection, cohort) @ cov + squared_bias if robust else None
-    return cov + squared_bias, robust_cov
+    if robust:
+        return cov, cov @ score_variance(projection, cohort) @ cov + squared_bias
+    return cov + squared_bias, None
 
 
 def score_variance(projection: Projection, cohort: Cohort) -> Floats:

@@ -69,3 +69,32 @@ def test_the_allowance_follows_the_meaning_of_weights():
 
 def test_a_fit_near_the_limit_can_still_impute():
     assert fit(cohort(40, 50, 6)).impute(3, rng=0).size == 6000
+
+
+def test_an_entry_that_excludes_nobody_changes_no_allowance():
+    data = cohort(10, 50, 6)
+    assert_allclose(fit(data, entry=np.full(500, 1e-9)).se, fit(data).se, rtol=1e-5)
+
+
+def test_with_entry_counts_are_still_repeated_rows():
+    data, counts = cohort(10, 50, 6), np.arange(500) % 3
+    data["entry"] = data["lower"] * (np.arange(500) % 2) / 2
+    repeated = {name: values.repeat(counts) for name, values in data.items()}
+    assert_allclose(fit(data, counts=counts).se, fit(repeated).se, rtol=1e-5)
+
+
+@pytest.mark.parametrize("weight", [1e-12, 1e12, 1e20])
+def test_profile_limits_are_free_of_the_unit_of_sampling_weights(weight):
+    data, weights = cohort(10, 50, 6), 1.0 + np.arange(500) % 3
+    plain, scaled = (fit(data, sampling_weights=unit * weights) for unit in (1, weight))
+    assert_allclose(scaled.profile_interval("x0"), plain.profile_interval("x0"), rtol=1e-7)
+    assert_allclose(np.diff(plain.profile_interval("x0")) / 3.92, plain.se, rtol=0.06)
+
+
+def test_strata_of_one_subject_change_nothing():
+    data = cohort(1, 400, 6)
+    rest = fit({name: values[100:] for name, values in data.items()})
+    result = fit(data, strata=np.arange(400).clip(max=100))
+    assert_allclose([result.coef, result.se], [rest.coef, rest.se], rtol=1e-5)
+    with pytest.raises(ValueError, match="400 levels for 400 subjects"):
+        fit(data, strata=np.arange(400))
