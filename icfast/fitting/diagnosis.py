@@ -44,7 +44,7 @@ def explain(stalled: Stalled, model: ParametricModel, cohort: Cohort) -> Excepti
             "trend with the time of inspection, so the best curve is flat and the spread "
             "infinite. Use family='exponential', whose shape is fixed, or a binary regression."
         )
-    return ConvergenceError(stalled.hint or describe_ending(stalled, model, cohort, centre))
+    return ConvergenceError(describe_ending(stalled, model, cohort, centre))
 
 
 def blame_covariates(model: Model, cohort: Cohort, can_close_in: bool) -> Exception | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from icfast._kernels.quadratic import Quadratic
+from icfast.fitting.baselines.flexible import FlexibleBaseline
 from icfast.fitting.likelihood import WorkingLikelihood
 from icfast.fitting.parametric import ParametricModel
 from icfast.fitting.solver import Stalled
@@ -29,7 +30,9 @@ def describe_ending(
         return model.likelihoods(rows, None, offset_centre)(kernel, len(theta) > p + own)
 
     entry, cutoff = cohort.window()
-    if entry is not None and cutoff is not None:
+    # Knots are blamed only if the windows are not; a shape that runs away takes them with it.
+    blames_shape = stalled.hint and not isinstance(model.baseline, FlexibleBaseline)
+    if entry is not None and cutoff is not None and not blames_shape:
         windows = replace(cohort, lower=entry, upper=cutoff, entry=None, cutoff=None)
         if len(rows := np.flatnonzero(likelihood(windows).terms(theta)[0] < FAR_TAIL)):
             return (
@@ -38,6 +41,8 @@ def describe_ending(
                 "best. Use a family whose hazard can be level, such as 'exponential', or fewer "
                 "covariates."
             )
+    if stalled.hint:
+        return stalled.hint
     if abs(theta[:p]).max(initial=0.0) > RUNAWAY:
         return (
             f"{NOT_REACHED}{model.encoding.names[abs(theta[:p]).argmax()]!r} all but separates "

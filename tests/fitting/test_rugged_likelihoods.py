@@ -113,3 +113,12 @@ def test_a_short_damped_step_does_not_end_a_warm_start():
 
     ascent = maximize(evaluate, np.array([1e-3]), tolerance=0.02)
     assert ascent.converged and ascent.params[0] == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("family", "seed"), [("spline", 0), ("piecewise", 0)])
+def test_a_hazard_that_vanishes_before_the_cutoffs_is_not_blamed_on_noise(family, seed):
+    rng = np.random.default_rng(seed)
+    noise, cutoff = rng.normal(size=40), rng.uniform(2, 9, 40)
+    times = icfast.Weibull(1.5, 3).sample(upper=cutoff, rng=rng)
+    with pytest.raises(icfast.ConvergenceError, match="slides away from the windows"):
+        fit((times, noise, None, cutoff), family=family)
