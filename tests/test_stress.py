@@ -42,3 +42,7 @@ def test_a_truncated_fit_holds_no_limit_for_a_maximum(seed):
 )
 def test_hard_cases(seed, expected):
     assert expected in outcome(seed)
+
+
+def test_a_piecewise_hazard_that_underflows_gives_no_nan():
+    assert keywords.outcome(6151) == "fitted"
