@@ -21,7 +21,6 @@ from icfast._typing import Floats, Indices
 from icfast.distributions.base import Distribution
 from icfast.distributions.links import STANDARD, special
 from icfast.fitting.baselines.location_scale import MEMBERS
-from icfast.fitting.residuals import refuse_unlikely
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import cluster_totals, needs_sandwich, squared_weights
 
@@ -159,7 +158,11 @@ class _Directions:
     def _sums(self, rows: Indices, keep: bool, block: slice) -> tuple[Floats, Floats, Any]:
         """A block's total score and information, and its rows' scores if they are to be kept."""
         scores, information = self._terms(rows[block])
-        refuse_unlikely(self.cohort, rows[block][~np.isfinite(scores).all(axis=0)])
+        if len(lost := rows[block][~np.isfinite(scores).all(axis=0)]):
+            raise ValueError(
+                f"The fit makes {self.cohort.name_rows(lost)} too unlikely to compute with, so it "
+                "is far from the data. Check those rows, and see fit.plot_residuals()."
+            )
         return scores @ self.weights[rows[block]], information, scores if keep else None
 
     def _terms(self, rows: Indices) -> tuple[Floats, Floats]:

@@ -17,7 +17,6 @@ from icfast._typing import Floats, Indices
 
 if TYPE_CHECKING:
     from icfast.fitting.results import Fit
-    from icfast.inputs.cohort import Cohort
 
 BLOCK = 16_000  # rows, whose temporaries stay in cache
 NEGLIGIBLE = -40.0  # the logarithm of what rounding loses beside 1
@@ -66,19 +65,7 @@ def from_shares(fit: Fit, kind: str, rng: np.random.Generator) -> Floats:
             return _quantile(part, np.maximum(uniform[rows], 2.0**-54))
         return _martingale(part) if kind == "martingale" else _deviance(part)
 
-    residuals = np.concatenate(map_rows(work, size, BLOCK, fit.n_threads))
-    weights = fit.cohort.weights
-    lost = np.isnan(residuals) if weights is None else np.isnan(residuals) & (weights > 0)
-    refuse_unlikely(fit.cohort, np.flatnonzero(lost))
-    return residuals
-
-
-def refuse_unlikely(cohort: Cohort, rows: Indices) -> None:
-    if len(rows):
-        raise ValueError(
-            f"The fitted hazard of {cohort.name_rows(rows)} is beyond floating point. Look for a "
-            "wild value of a covariate there, or a coefficient that the data barely determine."
-        )
+    return np.concatenate(map_rows(work, size, BLOCK, fit.n_threads))
 
 
 @np.errstate(invalid="ignore")  # a row of no weight may be impossible

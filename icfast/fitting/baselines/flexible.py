@@ -289,8 +289,9 @@ class PiecewiseBaseline(FlexibleBaseline):
 
     def distribution(self, inputs: Floats) -> PiecewiseExponential:
         intercepts = np.moveaxis(inputs, 0, -1)
-        # At a wild covariate's rate, the event comes at once whether or not that is capped.
-        level = np.exp(np.minimum(intercepts[..., :1] - math.log(self.unit), 690.0))
+        # A wild covariate's rate must stay a positive double. Beyond these limits the event comes
+        # at once or never, and is spread over any window in the same way.
+        level = np.exp(np.clip(intercepts[..., :1] - math.log(self.unit), -690.0, 690.0))
         rates = level * _all_roots(intercepts) ** 2
         return PiecewiseExponential(self.knots, rates)
 
