@@ -21,6 +21,7 @@ DISTANCES = (-3, 3, -9, 9, -27, 27)  # in standard errors
 # simulated cohorts, 359 had higher ground elsewhere, and each of those was off by over 1.7.
 QUADRATIC = 1.4
 HOPELESS = 60.0  # a fall in log-likelihood from which no climb is tried
+REJECTED = 1.92  # a fall that a likelihood-ratio test rejects at the 5% level
 GAIN = 1e-6  # less is the same maximum
 
 

@@ -97,14 +97,16 @@ class Solver:
             raise Stalled(ascent.params, kernel)
         return Estimate(ascent.params, cov, ascent.value, self.n_iter)
 
-    def higher_ground(self, kernel: RowModel, peak: Estimate, n_axes: int) -> Floats | None:
+    def higher_ground(
+        self, kernel: RowModel, peak: Estimate, n_axes: int
+    ) -> Ascent[Quadratic] | None:
         """A place that is likelier than `peak`, if restarts are called for and find one."""
         if not self.restart:
             return None
         evaluate = self.evaluator(kernel, True)
         here = Ascent(peak.theta, peak.loglik, evaluate(peak.theta), 0, True)
         best = highest(evaluate, here, peak.theta, self.n_rows, self.subject_weight, n_axes)
-        return None if best is here else best.params
+        return None if best is here else best
 
     def ascend(self, evaluate: Callable[..., P], starts: Iterable[Floats]) -> Ascent[P]:
         """As `climb`, for an `Evaluator` of any kind of point, and wherever it ends."""

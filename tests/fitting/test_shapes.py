@@ -156,3 +156,12 @@ def test_the_share_who_never_have_the_event_has_limits():
     low, high = fit.survival_limits(None, [1e4, np.inf])
     np.testing.assert_allclose([low[0, 1], high[0, 1]], [low[0, 0], high[0, 0]], rtol=1e-12)
     assert 0 < low[0, 1] < high[0, 1] < 1
+
+
+@pytest.mark.parametrize("scale", [1e-5, 1e5])
+def test_the_search_along_q_ignores_the_scale_of_sampling_weights(scale):
+    """On these data the limit at infinite q is a little above the peak."""
+    rows = expected.dataset("cosmesis")
+    plain, scaled = (icfast.fit(*rows, family="gengamma", sampling_weights=w) for w in (1, scale))
+    np.testing.assert_allclose(scaled.params, plain.params, rtol=1e-6)
+    np.testing.assert_allclose(scaled.cov, plain.cov, rtol=1e-5)

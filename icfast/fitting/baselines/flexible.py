@@ -43,6 +43,7 @@ from icfast.fitting.baselines.knots import (
 from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.model import complex_step
 from icfast.fitting.newton import maximize
+from icfast.fitting.restarts import REJECTED
 from icfast.fitting.solver import Estimate, Solver, Stalled, is_level
 from icfast.inputs.cohort import Cohort
 
@@ -91,13 +92,21 @@ class FlexibleBaseline(Baseline):
         return self.from_roots(np.append(intercepts[0], np.sqrt(intercepts[1:]))), 1.0
 
     def _climb(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
-        """Restarts range over the roots, where no bound is in their way."""
+        """The highest peak, unless the data reject it for a limit at infinity.
+
+        Restarts range over the roots, where no bound is in their way.
+        """
         peak = self._climb_weights(solver, starts, hold_eta)
-        if (theta := solver.higher_ground(self.kernel(), peak, RESTART_AXES)) is None:
+        if (higher := solver.higher_ground(self.kernel(), peak, RESTART_AXES)) is None:
             return peak
-        coef, intercepts = np.split(theta, [solver.n_coef])
+        coef, intercepts = np.split(higher.params, [solver.n_coef])
         plain = [self.plain_form(own).intercepts for own in intercepts.reshape(solver.n_strata, -1)]
-        return self._climb_weights(solver, [np.append(coef, plain)], hold_eta)
+        try:
+            return self._climb_weights(solver, [np.append(coef, plain)], hold_eta)
+        except Stalled:
+            if higher.value > peak.loglik + solver.subject_weight * REJECTED:
+                raise
+            return peak
 
     def _climb_weights(self, solver: Solver, starts: Iterable[Floats], hold_eta: bool) -> Estimate:
         kernel, p = self.weight_kernel(), solver.n_coef

@@ -15,6 +15,7 @@ from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats, Indices
 from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.newton import maximize
+from icfast.fitting.restarts import REJECTED
 from icfast.fitting.solver import Estimate, Evaluator, Solver, Stalled
 
 FEW_ROWS = 100  # in a stratum; counts can then make any peak sharp and any valley deep
@@ -25,7 +26,6 @@ ENDLESS_Q = 40.0  # the distribution is its limit at infinite q, for all that da
 HOPELESS = 8.0  # a fall in log-likelihood from which the ridge does not recover
 RIPPLE = 1e-5  # the error of a station's log-likelihood
 LEVEL = 1e-8  # q's variance times the value's rounding error, where a peak is only that error
-REJECTED = 1.92  # by a likelihood-ratio test at the 5% level
 
 
 class _Place(NamedTuple):
@@ -36,7 +36,7 @@ class _Place(NamedTuple):
 
 def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Estimate:
     """The highest peak, unless the data reject it for the limit at infinite q; else `Stalled`."""
-    evaluate = solver.evaluator(kernel, True)
+    evaluate, weight = solver.evaluator(kernel, True), solver.subject_weight
     q_at = solver.n_coef + 2 + 3 * np.arange(solver.n_strata)
 
     def climb(starts: list[Floats]) -> _Place:
@@ -49,22 +49,22 @@ def highest_peak(solver: Solver, kernel: RowModel, starts: list[Floats]) -> Esti
         return _Place(peak.loglik, peak.theta, None if level else peak)
 
     few = solver.n_rows <= FEW_ROWS * solver.n_strata
-    depth = math.inf if few else HOPELESS
+    depth = math.inf if few else weight * HOPELESS
     places = [best := climb(starts)]
     doubt = best.peak.cov.diagonal() if best.peak else abs(best.theta)
     for j in sorted(q_at.tolist(), key=lambda j: -doubt[j])[:MOST_WALKS]:
-        if best.peak and best.peak.cov[j, j] < SHARP**2 and not few:
+        if best.peak and weight * best.peak.cov[j, j] < SHARP**2 and not few:
             continue
         origin = best if best.peak else _Place(evaluate(starts[0], 0).value, starts[0])
         left, right = (list(_walk(evaluate, origin, int(j), side, depth)) for side in (-1, 1))
         ridge = [*left[::-1], origin, *right]
         places += ridge
         for before, place, after in zip(ridge, ridge[1:], ridge[2:], strict=False):
-            if not place.peak and place.value > max(before.value, after.value) + RIPPLE:
+            if not place.peak and place.value > max(before.value, after.value) + weight * RIPPLE:
                 places.append(climb([place.theta]))
         best = max(places, key=lambda place: (place.peak is not None, place.value))
     top = max(place.value for place in places)
-    if best.peak is None or top > best.value + REJECTED:
+    if best.peak is None or top > best.value + weight * REJECTED:
         # On a level ridge rounding picks the top, and a far one would be blamed on a rising q.
         level = (place.theta for place in places if place.value >= top - 1e-11 * abs(top))
         raise Stalled(min(level, key=lambda theta: abs(theta[q_at]).max(), default=best.theta))
