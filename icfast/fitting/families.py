@@ -39,10 +39,10 @@ FAMILIES = {
         "baselines.shapes.GompertzBaseline", ("ph",), special_cases=("exponential",)
     ),
     "piecewise": Family(
-        "baselines.flexible.PiecewiseBaseline", ("ph",), special_cases=("exponential",)
+        "baselines.piecewise.PiecewiseBaseline", ("ph",), special_cases=("exponential",)
     ),
     "spline": Family(
-        "baselines.flexible.SplineBaseline",
+        "baselines.spline.SplineBaseline",
         ("ph", "po"),
         special_cases=("exponential", "weibull", "loglogistic"),
     ),

@@ -10,47 +10,30 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
-from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard
-from icfast._kernels.links import Link
-from icfast._kernels.location_scale import Form, LocationScale
 from icfast._kernels.quadratic import transformed
 from icfast._kernels.row_model import RowModel
-from icfast._typing import Floats, UserData
-from icfast.distributions.flexible import (
-    MAX_KNOTS,
-    PiecewiseExponential,
-    Spline,
-    read_knots,
-    spline_kernel,
-)
-from icfast.fitting.baselines.base import Baseline, PlainForm
+from icfast._typing import Floats
+from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.baselines.knots import (
     Range,
     Tally,
     explain_stall,
     informative_range,
-    outer_knots,
-    quantile_knots,
     tally_times,
 )
 from icfast.fitting.bounded import BoundedPoint
 from icfast.fitting.model import complex_step
-from icfast.fitting.newton import maximize
 from icfast.fitting.restarts import REJECTED
 from icfast.fitting.solver import Estimate, Solver, Stalled, is_level
 from icfast.inputs.cohort import Cohort
 
-DEFAULT_DF = 3
-DEFAULT_PIECES = 5
 RESTART_AXES = 8  # any weight may have a second peak, not only the loosest
-SPLINE_COMMON, PIECES_COMMON = 0.15, 0.4  # pieces suffer sooner from crowded knots
 
 
 @dataclass(slots=True)
@@ -143,185 +126,3 @@ class FlexibleBaseline(Baseline):
                 raise Stalled(params, kernel)
         cov = transformed(cov, complex_step(to_working, roots))
         return Estimate(theta, cov, ascent.value, solver.n_iter)
-
-
-@dataclass(slots=True)
-class SplineBaseline(FlexibleBaseline):
-    """The inputs are the intercept of `Spline` and the square roots of its slopes."""
-
-    options = ("df", "knots")
-
-    @classmethod
-    def for_tally(
-        cls,
-        family: str,
-        model: str,
-        tally: Tally,
-        extent: Range,
-        df: int | None = None,
-        knots: UserData = None,
-    ) -> Self:
-        first, last = outer_knots(tally, extent)
-        if knots is not None:
-            if df is not None:
-                raise ValueError(
-                    "Give df or knots, not both: df is the inner knots' number plus 1."
-                )
-            inner = read_knots(knots).tolist()
-            before = [first] if first < min(inner, default=math.inf) else []
-            after = [last] if last > max(inner, default=0.0) else []
-            return cls(family, model, (*before, *inner, *after))
-        wanted = DEFAULT_DF if df is None else df
-        if isinstance(df, bool) or not isinstance(wanted, Integral) or not 0 < wanted < MAX_KNOTS:
-            raise ValueError(f"df must be a whole number from 1 to {MAX_KNOTS - 1}; got {df!r}.")
-        extent = extent._replace(last=np.minimum(extent.last, last))
-        inner = quantile_knots(tally, extent, wanted - 1, SPLINE_COMMON, after=first)
-        if df is not None and len(inner) < df - 1 and tally.weight.any():
-            raise ValueError(
-                f"df={df} needs {df + 1} different visit or event times between the first event "
-                "and the last event-free visit (with strata, of every stratum). These data "
-                f"support df={len(inner) + 1} at most: use that, or leave df out."
-            )
-        return cls(family, model, (first, *inner, last))
-
-    @property
-    def param_names(self) -> tuple[str, ...]:
-        return ("intercept", *(f"root_slope_{j}" for j in range(1, len(self.knots))))
-
-    def contains(self, other: Baseline) -> bool:
-        if isinstance(other, SplineBaseline):
-            nested = len(other.knots) == 2 or set(other.knots) <= set(self.knots)
-            return nested and other.model == self.model
-        return (other.family == "loglogistic") == (self.model == "po")
-
-    def kernel(self) -> MonotoneSpline:
-        return spline_kernel(self.model, self.knots, roots=True)
-
-    def weight_kernel(self) -> MonotoneSpline:
-        return spline_kernel(self.model, self.knots, roots=False)
-
-    def estimate(self, solver: Solver) -> Estimate:
-        """Starts from ever flatter curves, for when an outlier makes the first impossible."""
-        n_slopes, span = len(self.knots) - 1, math.log(self.knots[-1] / self.knots[0])
-        level = 0.5 if n_slopes == 1 else -0.3  # at the last knot, or at a middle one
-        starts = (
-            np.array([0.0] * solver.n_coef + [level, *[slope] * n_slopes] * solver.n_strata)
-            for slope in self._start_slope(span) * 32.0 ** -np.arange(12)
-        )
-        return self._climb(solver, starts, hold_eta=False)
-
-    def plain_form(self, intercepts: Floats) -> PlainForm:
-        plain = np.append(intercepts[0], intercepts[1:] ** 2)
-        return PlainForm(self.weight_kernel(), plain, bounded=tuple(range(1, len(plain))))
-
-    def _start_slope(self, span: float) -> float:
-        inner = self.knots[1:-1]
-        return 1 / math.log(inner[-1] / inner[0]) if len(inner) > 1 else 4 / span
-
-    def distribution(self, inputs: Floats) -> Spline:
-        return Spline(self.knots, inputs[0], np.moveaxis(inputs[1:] ** 2, 0, -1), self.model)
-
-    def unstandardised(self) -> Self:
-        return self
-
-    def to_public(self, intercepts: Any) -> Any:
-        return intercepts
-
-    def measured_in(self, origin: float, unit: float) -> Self:
-        return self
-
-    def from_roots(self, roots: Any) -> Any:
-        return roots
-
-    def _edges(self) -> tuple[float, ...]:
-        return self.knots
-
-
-@dataclass(slots=True)
-class PiecewiseBaseline(FlexibleBaseline):
-    """The hazard in a piece is exp(intercept) root^2 / unit, and the roots have a mean of 1.
-
-    The inputs are the intercept and all roots but the first. No piece is the reference, as any
-    may have a hazard of 0.
-    """
-
-    unit: float = 1.0
-
-    options = ("knots",)
-
-    @classmethod
-    def for_tally(
-        cls, family: str, model: str, tally: Tally, extent: Range, knots: UserData = None
-    ) -> Self:
-        chosen = (
-            quantile_knots(tally, extent, DEFAULT_PIECES - 1, PIECES_COMMON)
-            if knots is None
-            else read_knots(knots).tolist()
-        )
-        return cls(family, model, tuple(chosen), outer_knots(tally, extent)[1])
-
-    @property
-    def param_names(self) -> tuple[str, ...]:
-        return ("intercept", *(f"root_hazard_{j + 2}" for j in range(len(self.knots))))
-
-    @property
-    def can_close_in(self) -> bool:
-        return False  # a hazard can only leap at a knot
-
-    def contains(self, other: Baseline) -> bool:
-        return not isinstance(other, PiecewiseBaseline) or set(other.knots) <= set(self.knots)
-
-    def kernel(self) -> PiecewiseHazard:
-        return PiecewiseHazard(np.array(self.knots), self.unit, roots=True)
-
-    def weight_kernel(self) -> PiecewiseHazard:
-        return PiecewiseHazard(np.array(self.knots), self.unit)
-
-    def estimate(self, solver: Solver) -> Estimate:
-        """From the exponential fit, whose intercepts are then held while the weights move."""
-        p, exponential = (
-            solver.n_coef,
-            LocationScale(Link.EXTREME, Form.LINEAR, True, self.unit, 0, False),
-        )
-        flat = np.zeros(p + solver.n_strata)
-        rough = maximize(solver.evaluator(exponential, False), flat, max_iter=50, tolerance=0.1)
-        theta = rough.params if rough.converged else flat
-        own = np.ones((solver.n_strata, len(self.knots) + 2))
-        own[:, 0] = theta[p:]
-        return self._climb(solver, [np.append(theta[:p], own)], hold_eta=True)
-
-    def plain_form(self, intercepts: Floats) -> PlainForm:
-        """The largest weight is held, so that the intercept can follow the coefficients."""
-        plain = np.append(intercepts[0], _all_roots(intercepts) ** 2)
-        bounded, held = tuple(range(1, len(plain))), (1 + int(plain[1:].argmax()),)
-        return PlainForm(self.weight_kernel(), plain, 1.0, bounded, held)
-
-    def distribution(self, inputs: Floats) -> PiecewiseExponential:
-        intercepts = np.moveaxis(inputs, 0, -1)
-        # A wild covariate's rate must stay a positive double. Beyond these limits the event comes
-        # at once or never, and is spread over any window in the same way.
-        level = np.exp(np.clip(intercepts[..., :1] - math.log(self.unit), -690.0, 690.0))
-        rates = level * _all_roots(intercepts) ** 2
-        return PiecewiseExponential(self.knots, rates)
-
-    def unstandardised(self) -> Self:
-        return replace(self, unit=1.0)
-
-    def to_public(self, intercepts: Any) -> Any:
-        public = intercepts.copy()
-        public[..., 0] -= math.log(self.unit)
-        return public
-
-    def from_roots(self, roots: Any) -> Any:
-        mean = roots[..., 1:].mean(axis=-1, keepdims=True)
-        return np.concatenate([roots[..., :1] + 2 * np.log(mean), roots[..., 2:] / mean], axis=-1)
-
-    def _edges(self) -> tuple[float, ...]:
-        return (0.0, *self.knots, math.inf)
-
-
-def _all_roots(intercepts: Floats) -> Floats:
-    """A first root that is only the rounding error of the others' sum is 0."""
-    later, size = intercepts[..., 1:], intercepts.shape[-1]
-    first = size - later.sum(axis=-1, keepdims=True)
-    return np.concatenate([first * (abs(first) > 1e-14 * size), later], axis=-1)
