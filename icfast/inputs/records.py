@@ -139,7 +139,7 @@ def read_records(
     moments = _read_moments(_series(table.column(time, "time")), "time")
     refuse_rows(moments.isin([np.inf, -np.inf]).to_numpy(), index, "time is infinite", unattended)
     refuse_rows(moments.isna().to_numpy(), index, "time is missing", unattended)
-    instants = moments.to_numpy(moments.dtype.base)  # in UTC, if they have a time zone
+    instants = moments.to_numpy(getattr(moments.dtype, "base", None))  # in UTC, if in a time zone
     rows = np.lexsort((~positive, instants, subject))
     moments = moments.iloc[rows]
     if origin is None and moments.dtype.kind == "M":
