@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+import icfast
+
 DATA = Path(__file__).parent / "data"
 
 LOCATION_SCALE = (
@@ -77,7 +79,7 @@ class LogProbRows:
     def param_sizes(self):
         """The change in each parameter that matters: ``sigma`` for ``mu``, 1 for ``q``."""
         sizes = abs(self.params)
-        if self.family in ("LogNormal", "Normal", "Logistic", "ExtremeValue", "GenGamma"):
+        if hasattr(getattr(icfast, self.family), "mu"):
             sizes[0] = sizes[1]
             sizes[2:] = 1
         return sizes

@@ -19,7 +19,7 @@ from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, Indices
 from icfast.distributions.base import Distribution
-from icfast.distributions.links import STANDARD, special
+from icfast.distributions.links import LINKS, STANDARD, special
 from icfast.fitting.baselines.location_scale import MEMBERS
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import cluster_totals, needs_sandwich, squared_weights
@@ -101,8 +101,8 @@ def _link(fit: Fit) -> Link:
             "icfast.compare with the fit that has none, or pass that fit here."
         )
     if fit.model != "aft":
-        return Link.EXTREME if fit.model == "ph" else Link.LOGISTIC
-    if fit.family in MEMBERS and MEMBERS[fit.family].link != Link.NORMAL:
+        return LINKS[fit.model]
+    if fit.family in MEMBERS and MEMBERS[fit.family].link in LINKS.values():
         return MEMBERS[fit.family].link
     raise ValueError(
         f"family={fit.family!r} assumes neither proportional hazards nor proportional odds. To "

@@ -9,19 +9,17 @@ import numpy as np
 from icfast._kernels.areas import PiecewiseArea, SplineArea
 from icfast._kernels.flexible import MonotoneSpline, PiecewiseHazard, SplineHazard
 from icfast._kernels.flexible_inverse import PiecewiseInverse, SplineInverse
-from icfast._kernels.links import Link
 from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats, Mask, UserData
 from icfast.distributions.base import Distribution
 from icfast.distributions.evaluation import LARGEST, SMALLEST, evaluate
 from icfast.distributions.generic import require_drawn
-from icfast.distributions.links import STANDARD
+from icfast.distributions.links import LINKS, STANDARD
 from icfast.distributions.parameters import Parameter, brief, require
 from icfast.distributions.tabulation import means_by_level
 from icfast.inputs.numbers import as_floats
 
 MAX_KNOTS = 100  # a row's Hessian grows with the square of their number
-LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
 
 
 def read_knots(given: UserData) -> Floats:

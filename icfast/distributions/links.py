@@ -16,6 +16,8 @@ from icfast._kernels.quantiles import NormalQuantile
 from icfast._typing import Floats
 from icfast.distributions.evaluation import INFINITY, ONE, ZERO, evaluate, run_kernel
 
+LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}  # of the proportional models
+
 
 def special() -> ModuleType:
     """`scipy.special`, imported when first needed."""

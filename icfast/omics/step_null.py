@@ -18,9 +18,9 @@ from icfast._blocks import map_rows
 from icfast._kernels import rowwise
 from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, Indices
+from icfast.distributions.links import LINKS
 from icfast.fitting.parametric import MAX_PARAMS
 from icfast.fitting.results import Fit
-from icfast.fitting.step.likelihood import LINKS
 from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
 from icfast.omics.null_model import Expansion, NullModel, Terms, as_dense

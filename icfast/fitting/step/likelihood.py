@@ -22,13 +22,13 @@ from icfast._kernels.step_columns import Columns
 from icfast._kernels.step_rows import StepRows, Term
 from icfast._kernels.threads import map_blocks
 from icfast._typing import Floats, Indices
+from icfast.distributions.links import LINKS
 from icfast.fitting.model import split_coded
 from icfast.fitting.solver import Stalled
 from icfast.fitting.step.support import Support
 from icfast.fitting.step.system import BLOCK, End, Selection, System
 from icfast.inputs.cohort import Cohort
 
-LINKS = {"ph": Link.EXTREME, "po": Link.LOGISTIC}
 # Derivatives by odds of 0 are limits, taken at these odds: small enough to change no result, and
 # large enough to leave the curvature three digits. They shrink once a row's shift is high.
 LEAST_ODDS = 1e-13

@@ -12,7 +12,7 @@ import numpy as np
 from icfast._blas import quiet_blas
 from icfast._kernels import chains
 from icfast._typing import Floats, Indices
-from icfast.distributions.links import STANDARD
+from icfast.distributions.links import LINKS, STANDARD
 from icfast.distributions.step import StepDistribution, Steps
 from icfast.fitting.model import Model, cohort_scaling
 from icfast.fitting.newton import ConvergenceError, maximize
@@ -21,7 +21,7 @@ from icfast.fitting.sandwich import needs_sandwich
 from icfast.fitting.solver import Estimate
 from icfast.fitting.step import overfitting
 from icfast.fitting.step.climb import climb
-from icfast.fitting.step.likelihood import LINKS, StepLikelihood, StepPoint, StepStalled
+from icfast.fitting.step.likelihood import StepLikelihood, StepPoint, StepStalled
 from icfast.fitting.step.scores import Projection, RowTerms
 from icfast.fitting.step.support import find_support
 from icfast.fitting.step.variance import covariances, inverse_hessian
