@@ -127,7 +127,8 @@ def interfaces(n: int, folder: Path) -> Calls:
 def functions(n: int, family: str, folder: Path) -> Calls:
     data = cohort(n, P, "weibull" if FAMILIES[family].positive is not False else family, grid=True)
     lower, upper, X = data["lower"], data["upper"], data["X"]
-    schedule = icfast.Schedule(np.unique(upper[upper < np.inf]))
+    bounds = np.r_[lower, upper]
+    schedule = icfast.Schedule(np.unique(bounds[(bounds > 0) & (bounds < np.inf)]))
     fit, null = icfast.fit(**data, family=family), icfast.fit(lower, upper, family=family)
     d, late = fit.distribution(X), np.minimum(upper, 20)
     features = np.random.default_rng(2).standard_normal((n, 20))
