@@ -52,7 +52,7 @@ def describe(
     """
     cohort, encoding = read_cohort(lower, upper, positive=None, data=data, counts=counts)
     cohort.strata, labels = read_groups(by, data, cohort, encoding, MAX_GROUPS)
-    weights = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
+    weights = cohort.row_counts()
     names = [kind.replace("-", "_") for kind in (*KINDS, "uninformative")]
     kinds = cohort.kinds()
     kinds[(cohort.lower == cohort.origin) & (cohort.upper == np.inf)] = len(KINDS)

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icfast._blocks import map_rows
-from icfast._kernels import rowwise
 from icfast._kernels.links import Link
 from icfast._kernels.location_scale import Form, LocationScale
 from icfast._typing import Floats, Indices
 from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import ONE, ZERO, run_kernel
 from icfast.distributions.links import LINKS, STANDARD, special
 from icfast.fitting.baselines.location_scale import MEMBERS
 from icfast.fitting.results import Fit
@@ -117,9 +117,7 @@ class _Directions:
         self.fit, self.cohort, self.link = fit, fit.cohort, link
         self.d: Any = fit.spec.distribution(fit.estimate.theta, fit.cohort)
         self.bends = BENDS[:0] if fit.family in MEMBERS else BENDS
-        self.weights = (
-            np.ones(len(self.cohort)) if fit.cohort.weights is None else fit.cohort.weights
-        )
+        self.weights = self.cohort.row_weights()
         self.lower, self.upper = fit.cohort.observed_bounds()
         self.entry: Floats | None
         self.cutoff: Floats | None
@@ -198,7 +196,7 @@ class _Directions:
         n = len(a)
         grad, hess = np.empty((n, 2)), np.empty((n, 2, 2))
         kernel = LocationScale(self.link, Form.LINEAR, False)
-        rowwise.log_prob(kernel, [a, b, np.zeros(1), np.ones(1)], np.empty(n), grad, hess, 0, n)
+        run_kernel(kernel, [a, b, ZERO, ONE], [np.empty(n), grad, hess], 1)
 
         # An open end does not move, so any line through the other end's move will do.
         first = np.where(np.isfinite(a), a, np.where(np.isfinite(b), b, 0.0))

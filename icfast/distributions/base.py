@@ -13,7 +13,7 @@ from icfast._typing import Floats, Mask, UserData
 from icfast.distributions import generic
 from icfast.distributions.blocks import in_blocks, shaped
 from icfast.distributions.evaluation import INFINITY, LARGEST, ZERO, run_kernel
-from icfast.distributions.parameters import Batch, require
+from icfast.distributions.parameters import Batch, read_times, require
 from icfast.inputs.bounds import read_bounds
 from icfast.inputs.numbers import as_floats
 
@@ -249,8 +249,7 @@ class Distribution(Batch):
         return in_blocks(curve, self, [t], shape)
 
     def _read_times(self, given: UserData) -> tuple[Floats, tuple[int, ...]]:
-        t = as_floats(given, "t")
-        require(~np.isnan(t), "t", "a time, not a missing value")
+        t = read_times(given)
         return t, self._broadcast(t=t)
 
     def _sample_shape(self, size: int | Sequence[int] | None, **arrays: Floats) -> tuple[int, ...]:

@@ -22,6 +22,12 @@ def require(valid: Mask | np.bool_, name: str, demand: str) -> None:
         raise ValueError(f"{name} must be {demand}{where}.")
 
 
+def read_times(given: UserData) -> Floats:
+    t = as_floats(given, "t")
+    require(~np.isnan(t), "t", "a time, not a missing value")
+    return t
+
+
 def brief(values: Floats) -> str:
     return np.array2string(values, threshold=6, separator=", ") if values.ndim else str(values)
 

@@ -62,7 +62,7 @@ def _from_steps(fit: Fit, draws: int, rng: np.random.Generator) -> Iterator[Floa
     rows = np.arange(len(cohort)) if cohort.weights is None else np.flatnonzero(cohort.weights)
     part = cohort.take(rows)
     lower, upper = part.observed_bounds()
-    counts = np.ones(len(part)) if part.counts is None else part.counts
+    counts = part.row_counts()
     for _ in range(draws):
         if part.cluster is None:
             weights = rng.standard_gamma(np.maximum(counts, 1.0)) * np.minimum(counts, 1.0)

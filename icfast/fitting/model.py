@@ -30,13 +30,18 @@ def complex_step(function: Callable[[Any], Any], at: Floats) -> Floats:
     return function(at + 1e-100j * np.eye(len(at))).imag.T * 1e100
 
 
+def unit_scaling(n_columns: int) -> Floats:
+    """A `Model.scaling` that leaves columns as they are."""
+    return np.repeat([[0.0], [1.0]], n_columns, axis=1)
+
+
 def cohort_scaling(cohort: Cohort) -> Floats:
     """A `Model.scaling` for these rows. The columns of a coded factor are left as they are."""
     X = cohort.covariates
     if not isinstance(X, CodedMatrix):
         return covariate_scaling(X, cohort.ancillary)
     scaling = covariate_scaling(X.others, cohort.ancillary)
-    start, unscaled = X.columns.start, np.repeat([[0.0], [1.0]], len(X.columns), axis=1)
+    start, unscaled = X.columns.start, unit_scaling(len(X.columns))
     return np.concatenate([scaling[:, :start], unscaled, scaling[:, start:]], axis=1)
 
 

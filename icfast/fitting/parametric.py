@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from icfast._blocks import map_rows
-from icfast._kernels import rowwise
 from icfast._kernels.quadratic import transformed
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
+from icfast.distributions.evaluation import INFINITY, run_kernel
 from icfast.fitting.baselines.base import Baseline
 from icfast.fitting.likelihood import WorkingLikelihood
-from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling, mean_offset
+from icfast.fitting.model import BLOCK_CELLS, Model, cohort_scaling, mean_offset, unit_scaling
 from icfast.fitting.profile import hold_coordinate
 from icfast.fitting.results import Fit
 from icfast.fitting.sandwich import needs_sandwich, sandwich, score_variance
@@ -87,7 +87,7 @@ class ParametricModel(Model):
 
     def unstandardised(self) -> Self:
         """The same model with working coordinates that are the public parameters."""
-        scaling = np.repeat([[0.0], [1.0]], self.scaling.shape[1], axis=1)
+        scaling = unit_scaling(self.scaling.shape[1])
         return replace(self, scaling=scaling, baseline=self.baseline.unstandardised())
 
     def likelihood(self, cohort: Cohort, n_threads: int | None = None) -> WorkingLikelihood:
@@ -202,13 +202,10 @@ class ParametricModel(Model):
     def _log_survival_gradient(self, inputs: Floats, times: Floats) -> Floats:
         """(inputs, times, rows), for `times` of shape (times, rows)."""
         # Kernels take no infinite lower bound, and survival can level off above 0.
-        lower = np.clip(times, 0.0 if self.positive else -np.inf, 1e200).ravel()
-        by_cell = (np.broadcast_to(values, times.shape).ravel() for values in inputs)
-        columns = [lower, np.array(np.inf), *by_cell]
-        gradient = np.empty((lower.size, len(inputs)))
-        kernel = self.baseline.kernel()
-        rowwise.log_prob(kernel, columns, np.empty(lower.size), gradient, None, 0, lower.size)
-        return gradient.T.copy().reshape(len(inputs), *times.shape)
+        lower = np.clip(times, 0.0 if self.positive else -np.inf, 1e200)
+        value, gradient = np.empty(times.shape), np.empty((*times.shape, len(inputs)))
+        run_kernel(self.baseline.kernel(), [lower, INFINITY, *inputs], [value, gradient], 1)
+        return np.moveaxis(gradient, -1, 0).copy()
 
     def _input_cov(self, cov: Floats, rows: NewRows) -> Floats:
         """(inputs, inputs, rows): the covariance of each row's inputs."""

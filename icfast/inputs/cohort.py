@@ -66,6 +66,15 @@ class Cohort:
             return self.sampling_weights if self.counts is None else self.counts
         return self.counts * self.sampling_weights
 
+    def row_weights(self) -> Floats:
+        """`weights`, spelt out even if all are 1."""
+        weights = self.weights
+        return np.ones(len(self)) if weights is None else weights
+
+    def row_counts(self) -> Floats:
+        """`counts`, spelt out even if all are 1."""
+        return np.ones(len(self)) if self.counts is None else self.counts
+
     @property
     def subjects(self) -> Floats | None:
         """How many subjects of non-zero weight each row stands for; None if one each."""

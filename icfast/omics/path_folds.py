@@ -18,7 +18,7 @@ def held_out_weights(cohort: Cohort, cv: Any, rng: Any) -> Floats:
     """(folds, rows): the weight that each fold holds out. A column sums to the row's weight."""
     if cv is None:
         return np.empty((0, len(cohort)))
-    counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
+    counts = cohort.row_counts()
     each = 1.0 if cohort.sampling_weights is None else cohort.sampling_weights
     counts = counts * (each > 0)
     if isinstance(cv, Integral) and 2 <= int(cv) <= MAX_FOLDS:

@@ -17,6 +17,7 @@ from icfast._kernels.quadratic import Quadratic
 from icfast._typing import Floats, Indices
 from icfast.fitting.baselines.base import PlainForm
 from icfast.fitting.likelihood import WorkingLikelihood
+from icfast.fitting.model import unit_scaling
 from icfast.inputs.cohort import Cohort
 
 
@@ -167,9 +168,7 @@ class TallExpansion(Expansion):
 
 
 def unscaled(X: Floats) -> Features:
-    scaling = np.zeros((2, X.shape[1]))
-    scaling[1] = 1.0
-    return Features(np.asfortranarray(X), scaling)
+    return Features(np.asfortranarray(X), unit_scaling(X.shape[1]))
 
 
 def matrix_root(matrix: Floats, *, inverse: bool = False) -> Floats:

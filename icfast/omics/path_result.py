@@ -13,7 +13,8 @@ from icfast.fitting.model import Model
 from icfast.fitting.newton import ConvergenceError
 from icfast.fitting.prediction import Predictions
 from icfast.fitting.solver import Estimate
-from icfast.omics.path_solver import PathSolver, row_weights
+from icfast.fitting.summary import as_ratio
+from icfast.omics.path_solver import PathSolver
 from icfast.omics.path_track import Solution
 
 if TYPE_CHECKING:
@@ -131,11 +132,9 @@ class Path:
         used = np.flatnonzero((theta != 0) | ~self.penalised)
         used = used[np.argsort(np.where(self.penalised, -abs(theta), -np.inf)[used], kind="stable")]
         coef = (theta * spec.coef_scale)[used]
-        with np.errstate(over="ignore"):
-            ratio = coef if spec.ratio_name == "time_shift" else np.exp(coef)
         columns = {
             "coef": coef,
-            spec.ratio_name: ratio,
+            spec.ratio_name: as_ratio(coef, spec.ratio_name),
             "coef_per_sd": coef / spec.scaling[1, used],
         }
         index = [self.names[j] for j in used]
@@ -218,7 +217,7 @@ class Path:
         if step.solution.alpha == alpha:
             return step.theta
         solver = self._solver
-        tracks = solver.tracks([row_weights(solver.cohort)], step.solution)
+        tracks = solver.tracks([solver.cohort.row_weights()], step.solution)
         theta = solver.advance(tracks, solver.gradients(tracks), float(alpha))
         if theta is None:
             raise ConvergenceError(f"No maximum was found at alpha={alpha:.4g}. Use a larger one.")

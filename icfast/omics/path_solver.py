@@ -55,7 +55,7 @@ class PathSolver:
         centre = mean_offset(cohort)
         if cohort.offset is not None:
             cohort = replace(cohort, offset=cohort.offset - centre)
-        (n, p), weights = cohort.X.shape, row_weights(cohort)
+        (n, p), weights = cohort.X.shape, cohort.row_weights()
         scaling, shares = np.empty((2, p)), weights / weights.sum()
         features = Features(cohort.X, scaling)
         map_blocks(lambda *span: features.learn_scaling(shares, *span), p, _block(n), n_threads)
@@ -181,10 +181,6 @@ class PathSolver:
             return features.products(columns[start:stop], vectors)
 
         return np.hstack(map_blocks(work, len(columns), _block(len(self.cohort)), self.n_threads))
-
-
-def row_weights(cohort: Cohort) -> Floats:
-    return np.ones(len(cohort)) if cohort.weights is None else cohort.weights
 
 
 def _rotate(model: ParametricModel, cohort: Cohort, columns: Indices) -> tuple[Floats, Floats]:

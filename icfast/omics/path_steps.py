@@ -13,7 +13,7 @@ from icfast._typing import Floats
 from icfast.fitting.newton import ConvergenceError
 from icfast.inputs.cohort import Cohort
 from icfast.omics.path_result import Path, Step
-from icfast.omics.path_solver import PathSolver, row_weights
+from icfast.omics.path_solver import PathSolver
 from icfast.omics.path_track import Track
 
 LEAST_L1_RATIO = 1e-3  # below this, a path starts as ridge does
@@ -26,7 +26,7 @@ def follow(
     solver: PathSolver, held_out: Floats, alphas: Floats | None, size: int, ratio: float | None
 ) -> Path:
     """The path over `alphas`; or over default ones, until there is no more to gain."""
-    weights = row_weights(solver.cohort)
+    weights = solver.cohort.row_weights()
     whole, *folds = tracks = solver.tracks([weights, *np.maximum(weights - held_out, 0.0)])
     total_weight, gradients = float(weights.sum()), solver.gradients(tracks)
     null_loglik = whole.expansion.quadratic.value * total_weight
@@ -72,7 +72,7 @@ def _default_alphas(solver: PathSolver, null: Track, size: int, ratio: float | N
     if l1_ratio < LEAST_L1_RATIO:
         first = max(first, gradient @ gradient / FIRST_GAIN)
     if ratio is None:
-        wide = len(solver.penalised) >= np.count_nonzero(row_weights(solver.cohort))
+        wide = len(solver.penalised) >= np.count_nonzero(solver.cohort.row_weights())
         ratio = (1e-2 if wide else 1e-4) * largest / max(l1_ratio, 0.1) / first
     return first * np.geomspace(1.0, ratio, size)
 
@@ -80,7 +80,7 @@ def _default_alphas(solver: PathSolver, null: Track, size: int, ratio: float | N
 def _saturation_test(cohort: Cohort, null_loglik: float) -> Callable[[Step], str | None]:
     """Probabilities can rise only to 1. Densities have no limit, so there the test is that as
     many features as half the rows have cut the variance a thousandfold."""
-    weights = row_weights(cohort)
+    weights = cohort.row_weights()
     has_densities = weights[cohort.lower == cohort.upper].any()
     n_rows, sharp_gain = np.count_nonzero(weights), math.log(1000) / 2 * weights.sum()
 

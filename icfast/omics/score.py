@@ -55,7 +55,7 @@ class ScoreTest:
         self.is_robust = needs_sandwich(cohort)
         self._arrange(at_null)
 
-        counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
+        counts = cohort.row_counts()
         self.total_count = counts.sum()
         has_lower, has_upper = self._real_bounds()
         probes = samples[_centre_rows(has_lower, has_upper)]

@@ -93,7 +93,7 @@ def plot_fit(
             'Use icfast.retrodictive_check, or fit.plot_residuals("quantile").'
         )
     group, labels = read_groups(by, data, cohort, fit.spec.encoding, MAX_GROUPS)
-    weights = np.ones(len(cohort)) if cohort.weights is None else cohort.weights
+    weights = cohort.row_weights()
     members = [np.flatnonzero((group == g) & (weights > 0)) for g in range(len(labels))]
     curves = [_turnbull(cohort.take(rows)) for rows in members]
     ax, (start, end) = get_axes(ax), _time_span(cohort)

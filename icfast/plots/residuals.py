@@ -71,7 +71,7 @@ def plot_residuals(
     elif parameter is not None:
         raise ValueError('parameter is for kind="score" or "dfbeta". Is against= meant?')
 
-    weights = np.ones(len(cohort)) if cohort.weights is None else cohort.weights
+    weights = cohort.row_weights()
     if against is not None:
         x, x_label = _read_against(against, data, fit)
     elif kind == "quantile":

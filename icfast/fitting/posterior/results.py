@@ -113,7 +113,7 @@ class Posterior:
     def _pointwise(self) -> Floats:
         cohort, model = self.fit.cohort, self.fit.spec
         assert isinstance(model, ParametricModel)
-        counts = np.ones(len(cohort)) if cohort.counts is None else cohort.counts
+        counts = cohort.row_counts()
         if len(self.theta) * counts.sum() > MAX_POINTWISE:
             raise ValueError(
                 f"The log-likelihood of {counts.sum():,.0f} subjects under {len(self.theta):,} "

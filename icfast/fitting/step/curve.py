@@ -9,12 +9,11 @@ import numpy as np
 
 import icfast
 from icfast._typing import Floats, UserData
-from icfast.distributions.parameters import require
+from icfast.distributions.parameters import read_times
 from icfast.distributions.step import StepDistribution
 from icfast.fitting.step.model import StepModel
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding, NewRows
-from icfast.inputs.numbers import as_floats
 from icfast.inputs.reading import read_cohort
 
 if TYPE_CHECKING:
@@ -147,7 +146,7 @@ class SurvivalCurve:
         >>> low.round(6), high.round(6)
         (array([0.5, 0.5]), array([1. , 0.5]))
         """
-        t = _read_times(t)
+        t = read_times(t)
         lower, upper = self.spec.intervals.T
         begun = np.searchsorted(lower, t) - 1
         return self.survival(np.where(begun < 0, t, np.maximum(t, upper[begun]))), self.survival(t)
@@ -167,7 +166,7 @@ class SurvivalCurve:
         """
         from icfast.fitting.step.limits import survival_limits
 
-        return survival_limits(self.spec, self.cohort, _read_times(t), level, self.n_threads)
+        return survival_limits(self.spec, self.cohort, read_times(t), level, self.n_threads)
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the curve, shaded where it is not identified, as `icfast.plot_curve` describes."""
@@ -178,9 +177,3 @@ class SurvivalCurve:
             f"SurvivalCurve({self.cohort.n_obs:,.0f} subjects, {len(self.spec.heights):,} "
             f"intervals, log-likelihood {self.loglik:,.3f})"
         )
-
-
-def _read_times(given: UserData) -> Floats:
-    t = as_floats(given, "t")
-    require(~np.isnan(t), "t", "a time, not a missing value")
-    return t

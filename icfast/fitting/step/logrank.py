@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, UserData
+from icfast.fitting.model import unit_scaling
 from icfast.fitting.step.model import StepModel
 from icfast.fitting.step.scores import Projection
 from icfast.inputs.fitted_rows import read_groups
@@ -93,7 +94,7 @@ def logrank(
 
     k = len(labels)
     cohort = replace(cohort, covariates=np.equal.outer(np.arange(k), codes).astype(np.float32).T)
-    model.scaling = np.repeat([[0.0], [1.0]], k, axis=1)
+    model.scaling = unit_scaling(k)
     point = model.point(cohort, np.zeros(k), n_threads)
     scores, variance = point.of_coef.gradient, Projection(point).information()
     # The scores add up to 0, and a group that overlaps no other in time adds no contrast.
