@@ -25,6 +25,10 @@ REJECTED = 1.92  # a fall that a likelihood-ratio test rejects at the 5% level
 GAIN = 1e-6  # less is the same maximum
 
 
+def is_worth_searching(n_rows: int, n_params: int) -> bool:
+    return max(n_rows, n_params**2) * n_params <= MAX_WORK
+
+
 def highest(
     evaluate: Callable[..., Quadratic],
     first: Ascent[Quadratic],
@@ -45,7 +49,7 @@ def highest(
         return best
 
     best = first if first.converged else best_of(first, [start / 4, start * 4])
-    if max(n_rows, len(start) ** 2) * len(start) > MAX_WORK:
+    if not is_worth_searching(n_rows, len(start)):
         return best
     while best.converged and (cov := best.point.covariance()) is not None:
         if (np.sqrt(weight * cov.diagonal()) < LOOSE * (1 + abs(best.params))).all():

@@ -64,7 +64,7 @@ def sandwich(model: Model, estimate: Estimate, meat: Floats) -> Floats:
         cov = effects @ bread
     np.fill_diagonal(cov, np.maximum(cov.diagonal(), 0.0))  # a variance of 0 may round below it
     # A root at 0 has no scores. It keeps its own variance, times the others' mean design effect.
-    at_floor = [j for j, value in enumerate(theta) if value == model.floor(j)]
+    at_floor = [j for j in np.flatnonzero(theta == 0).tolist() if model.floor(j) == 0]
     cov[at_floor], cov[:, at_floor] = 0.0, 0.0
     mean_effect = effects.trace() / (len(theta) - len(at_floor))
     cov[at_floor, at_floor] = bread[at_floor, at_floor] * mean_effect

@@ -16,7 +16,7 @@ from icfast._kernels.row_model import RowModel
 from icfast._typing import Floats
 from icfast.fitting.newton import Ascent, P, maximize
 from icfast.fitting.quasi_newton import QuasiNewton
-from icfast.fitting.restarts import highest
+from icfast.fitting.restarts import highest, is_worth_searching
 
 WARM_START_SHARE = 16  # a large fit first solves on one tile in this many
 WARM_START_ROWS = 8_000
@@ -101,7 +101,7 @@ class Solver:
         self, kernel: RowModel, peak: Estimate, n_axes: int
     ) -> Ascent[Quadratic] | None:
         """A place that is likelier than `peak`, if restarts are called for and find one."""
-        if not self.restart:
+        if not (self.restart and is_worth_searching(self.n_rows, len(peak.theta))):
             return None
         evaluate = self.evaluator(kernel, True)
         here = Ascent(peak.theta, peak.loglik, evaluate(peak.theta), 0, True)

@@ -33,12 +33,11 @@ class Sandwich:
     def __init__(
         self, cohort: Cohort, slope: Floats, scores: list[Any], cross: list[Any], cov: Floats
     ) -> None:
-        n = len(cohort)
+        n, squared = len(cohort), squared_weights(cohort)
         if cohort.cluster is None:
-            totals = diags_array(np.sqrt(squared_weights(cohort)))  # type: ignore[arg-type]
+            totals = diags_array(np.sqrt(squared))  # type: ignore[arg-type]
         else:
-            weights = np.ones(n) if cohort.weights is None else cohort.weights
-            totals = csr_array((weights, (cohort.cluster, np.arange(n))))
+            totals = csr_array((cohort.row_weights(), (cohort.cluster, np.arange(n))))
         own, by_unit = totals @ diags_array(slope), [_times(part, totals.T) for part in scores]
         self.meat = _products(by_unit, by_unit)
         self.with_scores = [_times(part, own) for part in by_unit]
@@ -47,7 +46,6 @@ class Sandwich:
 
         # Noise differs between the subjects that a row counts.
         noisy = cross if cohort.counts is None else [part / cohort.counts for part in cross]
-        squared = squared_weights(cohort)
         whole = np.sum(slope**2 if squared is None else slope**2 * squared)
         taken = 2 * _products(self.with_scores, noisy) - self.meat @ cov @ _products(cross, noisy)
         self.shortfall = max(whole / (whole - np.sum(cov * taken)), 1.0)
