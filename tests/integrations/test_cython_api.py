@@ -37,10 +37,12 @@ def arrays(int code, double[::1] a, double[::1] b, double[:, ::1] params, double
 @pytest.fixture(scope="module")
 def outside(tmp_path_factory):
     folder = tmp_path_factory.mktemp("outside")
-    example = Path(__file__).parents[2] / "examples" / "cython_extension"
+    root = Path(__file__).parents[2]
+    example = root / "examples" / "cython_extension"
+    snippet = (root / "docs/cython.md").read_text("utf-8").split("```cython\n")[1].split("```")[0]
     shutil.copy(example / "setup.py", folder)
     source = "weibull_cohort.pyx"
-    (folder / source).write_text((example / source).read_text() + WRAPPERS)
+    (folder / source).write_text((example / source).read_text() + snippet + WRAPPERS)
     env = os.environ | {"PYTHONPATH": str(Path(icfast.__file__).parents[1]), "CFLAGS": "-O0"}
     build = [sys.executable, "setup.py", "build_ext", "--inplace"]
     subprocess.run(build, cwd=folder, env=env, check=True)
@@ -55,6 +57,11 @@ def arrays(outside, code, lower, upper, params):
     out, grad, uniform = np.zeros((3, n)), np.zeros((n, k)), np.random.default_rng(0).random(n)
     outside.arrays(code, lower.copy(), upper.copy(), params.copy(), uniform, out, grad)
     return *out, grad
+
+
+def test_the_documented_snippet(outside):
+    survival = np.exp(-((np.array([2, 5]) / 4) ** 1.5))
+    assert outside.between(2, 5) == pytest.approx(np.log(survival[0] - survival[1]), rel=1e-13)
 
 
 def test_the_example(outside):
