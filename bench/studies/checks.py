@@ -106,6 +106,7 @@ CASES = {
         *("spline ph 400 visits", "spline po 400 exact"),
         *(f"semiparametric ph 400 {design}" for design in ("visits", "shared", "status", "exact")),
         *("semiparametric ph 100 visits", "semiparametric ph 400 entry"),
+        *("semiparametric ph 100 strata", "semiparametric ph 200 strata"),
         "semiparametric po 400 visits",
     ],
     attendance: ["stopped", "continued", "habitual"],

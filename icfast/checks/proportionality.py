@@ -13,14 +13,14 @@ Hausman 1974), which grows with the score, as in self-normalised sums (Bercu and
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from icfast._blocks import map_rows
 from icfast._kernels.families.links import Link
-from icfast._typing import Floats, Indices, Mask
-from icfast.distributions.links import LINKS, STANDARD, special
+from icfast._typing import Indices, Mask
+from icfast.checks.drifts import drifts_by_stratum
+from icfast.distributions.links import LINKS, special
 from icfast.inference.corrected import uncorrected
 from icfast.inference.printing import title
 from icfast.inference.sandwich import needs_sandwich
@@ -28,7 +28,6 @@ from icfast.inference.scores import (
     NEGLIGIBLE,
     Adjusted,
     add_parts,
-    adjust,
     chi_squared,
     generalised_inverse,
     robust_variance,
@@ -38,13 +37,10 @@ from icfast.inference.small_strata import SharedBaseline, in_small_strata
 from icfast.inputs.cohort import Cohort
 from icfast.models.centres import are_few, many_centres, with_indicators_coded
 from icfast.models.fitted import Fitted
-from icfast.models.link_scale import LinkRows, broken_lines, choose_knots, jump_bounds
 
 if TYPE_CHECKING:
     from icfast.inference.tables import Table
 
-BLOCK_CELLS = 1 << 16
-MOST_KNOTS = 6  # in a baseline that is free to bend
 FEW_EVENTS = 20  # for each variable, if some are rare (Ogundimu, Altman and Collins 2016)
 
 
@@ -185,68 +181,6 @@ def _drifts(fit: Fitted, cohort: Cohort, tested: Indices, link: Link, is_small: 
         shared = SharedBaseline(cohort.take(rows), link, X)
         parts.append((rows, shared.test_drifts(X)))
     if (is_used := is_used & ~is_small).any():
-        own, p = _OwnBaselines(uncorrected(fit), link), len(fit.names)
         strata = [rows[is_used[rows]] for rows in cohort.rows_by_stratum(fit.spec.n_strata)]
-        each = [(rows, own.adjusted(s, rows)) for s, rows in enumerate(strata) if len(rows)]
-        both, rows = add_parts(each, len(cohort)), np.flatnonzero(is_used)
-        drifts = adjust(
-            both.rows[:, rows], own.weights[rows], both.information, np.arange(2 * p) >= p
-        )
-        parts.append((rows, drifts._replace(alone=both.alone[p:])))
+        parts += drifts_by_stratum(uncorrected(fit), link, strata)
     return add_parts(parts, len(cohort))
-
-
-class _OwnBaselines:
-    """The scores of the coefficients and then their drifts, adjusted for a stratum's baseline."""
-
-    def __init__(self, fit: Fitted, link: Link) -> None:
-        self.fit, self.cohort, self.link = fit, fit.cohort, link
-        self.weights = self.cohort.row_weights()
-        self.effect = fit.spec.effect(self.cohort.X, fit.estimate.theta[: fit.spec.n_coef])
-        self.effect *= fit.spec.coef_scale[0] / fit.spec.scaling[1, 0]
-        self.effect += 0.0 if self.cohort.offset is None else self.cohort.offset
-
-    def adjusted(self, stratum: int, rows: Indices) -> Adjusted:
-        fit, p = self.fit, self.fit.spec.n_coef
-        bounds, slope = self._bounds(stratum, rows)
-        knots, effect = choose_knots(bounds, MOST_KNOTS), self.effect[rows] * slope
-
-        def work(block: slice) -> tuple[Floats, Floats]:
-            x = fit.spec.standardise(self.cohort.X[rows[block]]).T
-
-            def moves(h: Floats) -> Floats:
-                if not fit.spec.is_linear:
-                    return np.vstack([x * slope, x * h, broken_lines(h, knots)])
-                # An accelerated model's shape stretches its effects too.
-                stretched = h + effect[block] if fit.model == "aft" else h
-                return np.vstack([x * slope, x * h, np.ones(len(h)), stretched])
-
-            own = LinkRows(self.link, bounds[..., block])
-            design, terms = own.design(moves), own.terms(effect[block])
-            return terms.scores(design), terms.information(design, self.weights[rows[block]])
-
-        parts = map_rows(work, len(rows), max(BLOCK_CELLS // (2 * p), 256), fit.n_threads)
-        scores, information = np.hstack([a for a, _ in parts]), np.sum([b for _, b in parts], 0)
-        if len(lost := rows[~np.isfinite(scores).all(axis=0)]):
-            raise ValueError(
-                f"The fit makes {self.cohort.name_rows(lost)} too unlikely to compute with, so it "
-                "is far from the data. Check those rows, and see fit.plot_residuals()."
-            )
-        return adjust(scores, self.weights[rows], information, np.arange(len(scores)) < 2 * p)
-
-    def _bounds(self, stratum: int, rows: Indices) -> tuple[Floats, float]:
-        """`LinkRows.bounds`, and the slope of z in the linear predictor."""
-        fit, slope = self.fit, 1.0
-        if fit.estimate.jumps is not None:
-            return jump_bounds(fit.estimate.jumps, stratum, self.cohort, rows), slope
-        cohort = self.cohort.take(rows)
-        d: Any = fit.spec.distribution(fit.estimate, cohort)
-        if fit.model == "aft":  # an effect on log time acts on z through the stratum's shape
-            slope = -np.ravel(getattr(d, "shape", 1.0) if d.positive else 1 / d.sigma)[0]
-        times = np.array(
-            [t for t in (*cohort.observed_bounds(), *cohort.window()) if t is not None]
-        )
-        with np.errstate(divide="ignore"):
-            z = STANDARD[self.link].inverse_cumulative_hazard(d.cumulative_hazard(times))
-        z[1::2] = np.where(times[1::2] == np.inf, np.inf, np.maximum(z[::2], z[1::2]))
-        return (z - slope * self.effect[rows]).reshape(-1, 2, len(rows)), slope

@@ -4,6 +4,7 @@ import pytest
 
 import icfast
 from bench.studies import checks as study
+from bench.studies.semiparametric_coverage import in_centres
 from icfast import proportionality_test
 from tests.cohorts import jacobian, visit_cohort
 
@@ -17,23 +18,38 @@ def test_equals_the_score_test_by_finite_differences(model, truncated):
     family = "weibull" if model == "ph" else "loglogistic"
     fit = icfast.fit(LOWER, UPPER, X, family=family, model=model, entry=entry)
 
-    def loglik(theta):
+    def terms(theta):
         shape = theta[3] + X @ theta[4:]
         scale = np.exp(-(theta[2] + X @ theta[:2]) / shape)
         d = (icfast.Weibull if model == "ph" else icfast.LogLogistic)(shape, scale)
-        return np.sum(d.log_prob(LOWER, UPPER) + d.cumulative_hazard(entry))
+        return d.log_prob(LOWER, UPPER) + d.cumulative_hazard(entry)
 
     at = np.r_[fit.params[:3], np.exp(fit.params[3]), 0, 0]
-    score = jacobian(loglik, at)
-    information = -jacobian(lambda theta: jacobian(loglik, theta, 1e-4), at, 1e-4)
-    first = np.ix_(range(5), range(5))
+    score = jacobian(terms, at).sum(axis=0)[4:]
+    each = -jacobian(lambda theta: jacobian(terms, theta, 1e-4), at, 1e-4)
+    total = each.sum(axis=0)
+
+    def directions(information):
+        return np.r_[-np.linalg.solve(information[:4, :4], information[:4, 4:]), np.eye(2)]
+
+    # The first-order change on leaving each subject out, as a derivative.
+    whole, variance = directions(total), np.zeros((2, 2))
+    for own in each:
+        change = (directions(total - 1e-4 * own) - directions(total + 1e-4 * own)) / 2e-4
+        variance += whole.T @ own @ (whole + change) + change.T @ own @ whole
     table = proportionality_test(fit)
     assert table.loc["GLOBAL", "statistic"] == pytest.approx(
-        score @ np.linalg.solve(information, score), rel=1e-4
+        score @ np.linalg.solve(variance, score), rel=1e-4
     )
-    assert table.loc["x0", "z"] == pytest.approx(
-        score[4] * np.sqrt(np.linalg.inv(information[first])[4, 4]), rel=1e-4
-    )
+    assert table.loc["x0", "z"] == pytest.approx(score[0] / np.sqrt(variance[0, 0]), rel=1e-4)
+
+
+def test_small_cox_strata_do_not_widen_z():
+    """Without leaving each subject out, its standard deviation here is 1.11."""
+    rng = np.random.default_rng(0)
+    cohorts = (in_centres(rng, "2x30", "strata", "ph", "visits") for _ in range(300))
+    z = [proportionality_test(icfast.fit(**each, family="cox")).z.iloc[:2] for each in cohorts]
+    assert 0.85 < np.std(z) < 1.06
 
 
 @pytest.mark.parametrize(
