@@ -25,8 +25,9 @@ class Reports(Fitted):
         pandas.DataFrame
             By term: Wald's statistic, its df and p_value. Where the variance has degrees of
             freedom, as a robust one does, p_value is from F on df and df_denominator. A term with
-            an infinite coefficient has the likelihood ratio instead, and a factor with many small
-            levels has that of the model in which they are random effects. Both need the rows.
+            an infinite coefficient has the likelihood ratio instead. So does a factor with sparse
+            levels, with Bartlett's correction or, if they are many, as random effects. Those tests
+            need the rows.
 
         Examples
         --------

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.inference import bartlett
 from icfast.inference.corrected import added_effects, carried_ratio, maxima
 from icfast.inference.random_levels import METHOD, boundary_test, random_levels_test
 from icfast.inference.wald import joint_test
@@ -66,13 +67,14 @@ def compare(*fits: Fitted) -> pd.DataFrame:
         inner = [i for i, other in enumerate(fits) if sizes[i] < size and _is_nested(other, fit)]
         if inner:
             i = max(inner, key=sizes.__getitem__)
-            if test := random_levels_test(fit, added_effects(fits[i], fit)):
+            if test := random_levels_test(fit, added := added_effects(fits[i], fit)):
                 notes.append(f"fit {len(rows)} is tested by {METHOD}")
             else:
                 adds_variance = _has_frailty(fit) and not _has_frailty(fits[i])
-                test = (boundary_test if adds_variance else joint_test)(
-                    *carried_ratio(fits[i], fit)
-                )
+                statistic, df = carried_ratio(fits[i], fit)
+                if (factor := bartlett.bartlett_factor(fit, added)) > 1:
+                    notes.append(f"fit {len(rows)} is tested by {bartlett.METHOD}")
+                test = (boundary_test if adds_variance else joint_test)(statistic / factor, df)
             row |= {"against": i, **test}
         rows.append(row)
     table = pd.DataFrame(rows).astype({"against": "Int64", "df": "Int64"}).rename_axis("fit")

@@ -1,7 +1,8 @@
 """Tests that all of a term's coefficients are 0, each adjusted for every other term.
 
 Wald's test has no value where a coefficient is infinite (Hauck and Donner 1977, JASA 72), so that
-term gets the likelihood ratio. Under a robust variance it is scaled as in `one_sided`.
+term gets the likelihood ratio, as does a factor with sparse levels. Under a robust variance it
+is scaled as in `one_sided`.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from icfast._typing import Indices
-from icfast.inference import random_levels
+from icfast.inference import bartlett, random_levels
 from icfast.inference.corrected import likelihood_ratio, source
 from icfast.inference.level_profile import joint_statistic
 from icfast.inference.one_sided import design_effect
@@ -60,10 +61,13 @@ def _test(fit: Fitted, at: Indices) -> dict[str, Any]:
     names = [fit.param_names[j] for j in at]
     if test := random_levels.random_levels_test(fit, names):
         return test | {"test": random_levels.METHOD}
-    if limit is not None and limit.affected[at].any():
+    # One coefficient keeps the test that the summary gives it.
+    factor = 1.0 if len(at) == 1 or fit.variance.is_robust else bartlett.bartlett_factor(fit, names)
+    if factor > 1 or (limit is not None and limit.affected[at].any()):
         if len(at) == 1 and (root := fit.one_sided.get(at[0], {}).get(0.0)) is not None:
             return joint_test(root**2, 1) | {"test": NOT_FINITE}  # as a loaded fit knows
         statistic, df = likelihood_ratio(fit, names)
-        return joint_test(statistic / design_effect(source(fit)), df) | {"test": NOT_FINITE}
+        test = joint_test(statistic / (factor * design_effect(source(fit))), df)
+        return test | {"test": bartlett.METHOD if factor > 1 else NOT_FINITE}
     statistic = joint_statistic(fit, at)
     return joint_test(statistic, len(at), fit.variance.joint_df(np.eye(len(theta))[at]))
