@@ -35,7 +35,7 @@ def drifts_by_stratum(
     each = [
         _Stratum(fit, link, s, rows, weights[rows]) for s, rows in enumerate(strata) if len(rows)
     ]
-    both = sum(own.within @ own.information @ own.within.T for own in each)
+    both = np.sum([own.within @ own.information @ own.within.T for own in each], axis=0)
     drifts = adjustment(both, np.arange(2 * p) >= p)
     variance = generalised_inverse(both[:p, :p])[0]
     return [(own.rows, own.adjusted(drifts, variance)) for own in each]
