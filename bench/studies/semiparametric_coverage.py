@@ -15,7 +15,7 @@ import pandas as pd
 import icfast
 
 DESIGNS = ("visits", "wide", "current status", "rare group", "few events", "70% exact", "entry")
-ROBUST_DESIGNS = ("clusters", "sampling weights")
+ROBUST_DESIGNS = ("clusters", "sampling weights", "survey weights")
 EXACT = {"70% exact": 0.7, "right-censored": 1.0}  # the proportion of events seen as they happen
 COEF = np.array([0.5, -0.5])  # of a normal and a binary covariate
 STRONG = np.array([0.7, -0.7])  # ratios of 2, as the bias from centres grows with the coefficients
@@ -64,6 +64,8 @@ def simulate(
     data = {"lower": lower, "upper": upper, "X": X, **extras}
     if design == "sampling weights":  # a third of those without the event are kept
         data["sampling_weights"] = np.where(upper < np.inf, 1.0, 3.0 * (rng.random(n) < 1 / 3))
+    if design == "survey weights":
+        data["sampling_weights"] = rng.lognormal(0, 0.7, n)
     return data | ({"entry": start} if design == "entry" else {})
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from icfast._kernels.families.links import Link
 from icfast._typing import Floats, Indices, Mask
 from icfast.inference.centre_means import Unavailable as Unavailable
-from icfast.inference.centre_means import matrices, with_means
+from icfast.inference.centre_means import matrices, weighted_by_centre, with_means
 from icfast.inference.delta import near_boundary
 from icfast.inference.estimation import fit_model
 from icfast.inference.random_shapes import Shapes, fit_shapes
@@ -86,7 +86,7 @@ def _fit_steady(
     strata = cohort.strata if centres.levels else None
     cluster = None if cohort.cluster is None else _joined(cohort.cluster, centres.codes)
     rows = replace(cohort, strata=strata, frailty=centres.codes, cluster=cluster)
-    rows = with_means(rows, kept, [*(levels or kept)])
+    rows = with_means(weighted_by_centre(rows), kept, [*(levels or kept)])
     if levels and "X" not in levels:  # the centres then share their times
         model = replace(model, fixed={**model.fixed, SD: 0.0})
     if model.has_density:

@@ -1,4 +1,4 @@
-"""The centres' means of their covariates, which the between-within model adds to each predictor."""
+"""The rows of the between-within model: the centres' means of their covariates, and weights."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices
+from icfast.inference.scores import within_strata
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.episodes import Episodes
 from icfast.models.diagnosis.collinearity import independent_columns
@@ -22,6 +23,27 @@ class Unavailable(Exception):
 def matrices(rows: Cohort | Episodes) -> dict[str, Any]:
     """Each predictor's covariates, by its argument."""
     return {"X": rows.X, **rows.predictors}
+
+
+def weighted_by_centre(rows: Cohort) -> Cohort:
+    """Sampling weights as counts, scaled to each centre's effective size, and a weight for each
+    centre that restores its total (Pfeffermann and others 1998, JRSS B 60).
+
+    Unscaled, a heavy subject would pass for several that agree, and so for a frailty. The part of
+    the weights that follows the outcome stands for subjects that were left out, so it is exempt.
+    """
+    if (weights := rows.sampling_weights) is None:
+        return rows
+    codes, subjects = rows.frailty, rows.subjects
+    assert codes is not None and subjects is not None
+    plain = replace(rows, strata=codes, counts=subjects, sampling_weights=None)
+    columns = np.array([np.log(np.where(weights > 0, weights, 1.0)), rows.upper < np.inf])
+    logs, events = within_strata(columns, plain)
+    slope = subjects @ (logs * events) / (subjects @ events**2 or 1.0)
+    rest = np.exp(logs - slope * events)
+    total, first, second = group_totals(np.c_[weights, rest, rest**2], subjects, codes)
+    by_centre = np.divide(total * second, first**2, out=np.ones(len(total)), where=total > 0)[codes]
+    return replace(rows, counts=rows.row_weights() / by_centre, sampling_weights=by_centre)
 
 
 def with_means(cohort: Cohort, kept: Mapping[str, Indices], varying: list[str]) -> Cohort:

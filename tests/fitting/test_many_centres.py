@@ -256,11 +256,23 @@ def test_pairs_whose_covariates_change():
 
 
 def test_pairs_that_cannot_be_random_effects_are_refused():
-    data = centres(100, 2).assign(weight=lambda d: 1.0 + d.index // 100)
-    with pytest.raises(ValueError, match=r"frailty=.*sampling_weights differs"):
-        fit(data, family="cox", sampling_weights="weight")
+    data = centres(100, 2).assign(region=lambda d: d.index % 10)
+    with pytest.raises(ValueError, match=r"frailty=.*only one frailty"):
+        fit(data, frailty="region")
     with pytest.raises(ValueError, match=r"constant|collinear|combination"):
         fit(data.assign(z=data.index % 100), "x + z")
+
+
+@pytest.mark.parametrize("design", ["survey", "case-cohort"])
+def test_weights_that_differ_within_small_strata_keep_the_estimate(design):
+    data, rng = centres(900, 3, confounding=1.0), np.random.default_rng(1)
+    kept = np.where(data.upper < np.inf, 1.0, 3.0 * (rng.random(len(data)) < 1 / 3))
+    data["weight"] = rng.lognormal(0, 0.7, len(data)) if design == "survey" else kept
+    weighted = fit(data, sampling_weights="weight")
+    assert "between-within" in weighted.correction
+    assert weighted.coef == pytest.approx(fit(data).coef, abs=2 * weighted.se[0])
+    rescaled = fit(data.assign(weight=1000 * data.weight), sampling_weights="weight")
+    assert [*rescaled.coef, *rescaled.se] == pytest.approx([*weighted.coef, *weighted.se], 1e-4)
 
 
 def test_a_random_shape_does_not_pin_the_coefficients_of_a_small_study():
