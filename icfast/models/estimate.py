@@ -38,6 +38,7 @@ class Jumps(NamedTuple):
     solution: tuple[Indices, Floats] | None = None  # the likelihood's non-zero jumps, unless loaded
     interpolates: bool = True  # False puts each interval's probability at its upper end
     skipped: Indices | None = None  # by stratum, how often its curve reaches 0 before it starts
+    centre: float = 0.0  # what the likelihood took from every linear predictor for that `solution`
 
 
 class JumpInformation(NamedTuple):

@@ -35,10 +35,9 @@ def cumulative_hazard_se(
         spread = np.einsum("jkr,ktr->jtr", _input_cov(model, cov, part), gradient)
         se = size * np.sqrt(np.maximum((spread * gradient).sum(axis=0), 0.0))
         if model.limit is not None:
-            change = (gradient * (drift := model.drift(part)[:, None])).sum(axis=0)
-            # Under a vast spread the location's own slope is tiny, however far it may move.
-            unit = np.where(abs(drift[0]) > 0.5, abs(gradient[0]), 1.0)
-            se[abs(change) > 100 * LEAK * unit] = np.inf
+            # Judged by the inputs that move, as the location's slope is tiny far in a tail.
+            changes = gradient * ((drift := model.drift(part)) * (abs(drift) > LEAK))[:, None]
+            se[abs(changes.sum(axis=0)) > 100 * LEAK * abs(changes).sum(axis=0)] = np.inf
         return se.T
 
     k = len(model.baseline.param_names)

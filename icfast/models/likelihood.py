@@ -110,8 +110,8 @@ class SubjectLikelihood(ABC):
 
     def difference_from(self, estimate: Estimate) -> str | None:
         """What shows that these are not the rows behind `estimate`, if anything does."""
-        loglik = self(estimate.theta, 0).value
-        if math.isclose(loglik, estimate.loglik, rel_tol=1e-10, abs_tol=1e-8):
+        loglik = (point := self(estimate.theta, 0)).value
+        if math.isclose(loglik, estimate.loglik, rel_tol=1e-10, abs_tol=max(1e-8, point.rounding)):
             return None
         return f"their log-likelihood is {loglik:.12g}, not {estimate.loglik:.12g}"
 

@@ -7,6 +7,7 @@ import pytest
 import icfast
 from tests.cohorts import visit_cohort
 from tests.every_model import every_model
+from tests.fitting.test_many_centres import centres
 
 KNOTS = {"spline": {"knots": [0.01, 0.7, 20]}, "piecewise": {"knots": [0.5, 1.0]}}
 NO_EVENTS, ONLY_EARLY = (1.0, np.inf), (-np.inf, 0.5)
@@ -285,3 +286,31 @@ def test_the_bootstrap_keeps_the_finite_coefficients(family, site, n_events):
     assert errors[0] == pytest.approx(whole.se[0], rel=0.35)
     assert errors[3] == np.inf
     assert site == 0 or errors[1] == pytest.approx(whole.se[1], rel=0.35)
+
+
+@pytest.mark.parametrize("design", ["visits", "right-censored"])
+@pytest.mark.parametrize("seed", [1, 3])
+def test_small_cox_strata_at_a_limit_keep_their_likelihood(design, seed, tmp_path):
+    """The reference level's only event comes when nobody else of its stratum is at risk."""
+    data = centres(40, 3, design, seed)
+    data["group"] = np.random.default_rng(seed).choice([*"abc"], len(data), p=[0.1, 0.5, 0.4])
+    data.loc[data.group == "a", "upper"] = np.inf
+    data["entry"] = data.lower * np.random.default_rng(seed + 1).random(len(data))
+    if design == "right-censored":
+        data.loc[0, ["entry", "lower", "upper", "group"]] = 0.0, 1e-6, 1e-6, "a"
+    rows = {"data": data, "entry": "entry"}
+    fitted = icfast.fit("lower", "upper", "x + group", family="cox", strata="centre", **rows)
+    assert np.isinf(fitted.coef[1:]).all()
+    found = fitted.subject_likelihood()(fitted.estimate.theta).value
+    assert found == pytest.approx(fitted.loglik, abs=1e-4)
+    fitted.save(tmp_path / "fit.json")
+    icfast.load(tmp_path / "fit.json").with_rows("lower", "upper", data=data[::-1], entry="entry")
+
+
+def test_no_interval_rests_on_two_levels_without_events():
+    """Their flat directions can nearly cancel, in a row that is far out in the tail."""
+    data = trial(site=0, n=800).assign(group=lambda d: pd.Categorical(d.index // 4 % 20))
+    data.loc[data.group.isin([0, *range(8, 20)]), ["lower", "upper"]] = NO_EVENTS
+    rows = data[(data.site != 0) & (data.group.astype(int) >= 8)]
+    low, _ = fit(data, "x + site + group").survival_limits(rows, [1.0])
+    assert (low < 0.99).all()

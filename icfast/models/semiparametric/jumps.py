@@ -44,7 +44,7 @@ def fitted_jumps(joint: JointLikelihood, params: Floats, link: Link, positive: b
         at, anywhere = np.searchsorted(strata, empty), [0.0 if positive else -np.inf, np.inf]
         intervals = np.insert(intervals, at, anywhere, axis=0)
         transformed, strata = np.insert(transformed, at, np.inf), np.insert(strata, at, empty)
-    return Jumps(intervals, transformed, strata, None, (nodes, sizes[nodes]))
+    return Jumps(intervals, transformed, strata, None, (nodes, sizes[nodes]), centre=joint.centre)
 
 
 def early_ends(jumps: Jumps) -> Indices:

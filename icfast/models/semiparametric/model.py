@@ -95,6 +95,7 @@ class SemiparametricModel(Model):
             nodes, sizes = near.jumps.solution
             known = np.append(np.zeros(joint.n_nodes), near.theta)
             known[nodes] = sizes
+            joint.centre_on(near.jumps.centre)
         likelihood = ProfileLikelihood(cohort, joint, known)
         if self.limit is not None:
             likelihood.go_far()

@@ -130,6 +130,8 @@ class PartialLikelihood(ProfileLikelihood):
             information = (columns * (sets.weights * terms.expected)) @ columns.T
             information -= (terms.means * sets.term_weights) @ terms.means.T
         rounding = 1e-13 * (abs(gained) + abs(lost).sum() + sets.term_weights.sum())
+        # A risk set's total is a running sum, which keeps the rounding of rows that have left it.
+        rounding += 1e-14 * terms.totals.max(initial=0.0) * np.sum(sets.term_weights / terms.totals)
         return Quadratic(gained - lost.sum(), rounding, gradient, information)
 
     def pointwise(self, theta: Floats) -> Floats:

@@ -50,8 +50,6 @@ class ProfileLikelihood(SubjectLikelihood):
         The baseline would have to follow them out of range, so it is kept at the typical row.
         """
         self._is_far = True
-        if self._known is not None:
-            self._centre(self._known[self.joint.n_nodes :])
 
     def _centre(self, theta: Floats) -> None:
         joint, predictor = self.joint, self.joint.predictor(theta)
@@ -157,7 +155,8 @@ class ProfileLikelihood(SubjectLikelihood):
         assert estimate.jumps is not None
         sizes = self.projection(estimate.theta).point.params[: self.joint.n_nodes]
         solution = np.flatnonzero(sizes), sizes[sizes != 0]
-        return estimate._replace(jumps=estimate.jumps._replace(solution=solution))
+        jumps = estimate.jumps._replace(solution=solution, centre=self.joint.centre)
+        return estimate._replace(jumps=jumps)
 
     def difference_from(self, estimate: Estimate) -> str | None:
         """The likelihood knows only the order of the times, so their scale is compared too."""
