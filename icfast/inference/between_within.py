@@ -39,7 +39,7 @@ from icfast.models.frailty.shared import SD
 from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
 from icfast.models.scaling import cohort_scaling
-from icfast.models.variance import Moments, Variance, error_ratios
+from icfast.models.variance import Moments, Variance, error_ratios, stretched
 
 METHOD = "the between-within model, in which they are random effects"
 BETWEEN = ", or the sandwich between centres where greater"
@@ -153,20 +153,23 @@ def fit_pooled(
         random = [block.input for block in further if block.size and block.name in varying]
         theta, cov, influence, shapes = fit_shapes(fit, random, may_differ=not centres.levels)
     ratios, method = error_ratios(cov, fit.estimate.cov), fit.variance.method
-    model_based = fit.estimate.cov * np.outer(ratios, ratios)
+    others = ~_is_intercept(fit.spec)
+    model_based = stretched(fit.estimate.cov, others, ratios[others])
     if not fit.variance.is_robust:  # as the random effects' distribution is only a working one
         excess = error_ratios(np.cov(influence.T) * len(influence), cov)
         ratios *= np.where(fit.spec.is_effect, np.maximum(excess, 1.0), 1.0)
         method += BETWEEN
-    cov = fit.variance.cov * np.outer(ratios, ratios)
+    cov = stretched(fit.variance.cov, others, ratios[others])
     return Pooled(fit, theta, model_based, fit.variance._replace(cov=cov, method=method), shapes)
 
 
 def in_both(model: Model, pooled: Model) -> Mask:
     """Which of the model's parameters the `pooled` one has too. Its intercept is another."""
-    names = model.param_names
-    is_intercept = np.char.startswith(names, "intercept") & ~model.is_effect
-    return np.isin(names, pooled.param_names) & ~is_intercept
+    return np.isin(model.param_names, pooled.param_names) & ~_is_intercept(model)
+
+
+def _is_intercept(model: Model) -> Mask:
+    return np.char.startswith(model.param_names, "intercept") & ~model.is_effect
 
 
 def as_strata(model: Any, cohort: Cohort, pooled: Pooled) -> Fitted:

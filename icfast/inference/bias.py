@@ -33,7 +33,7 @@ from icfast.models.centres import (
 from icfast.models.estimate import DEFAULTS, Control, NotConverged
 from icfast.models.fitted import Fitted
 from icfast.models.semiparametric.partial import partial_if_possible
-from icfast.models.variance import error_ratios, excess
+from icfast.models.variance import error_ratios, excess, stretched
 from icfast.optimize.newton import ConvergenceError
 
 FEW_OUTCOMES = 5
@@ -186,9 +186,8 @@ def _with_random_centres(
         fit = _corrected(fit, f"many small {centres}", found, "random effects")
     except NotConverged:
         raise between_within.Unavailable("their own parameters have no maximum") from None
-    ratios = np.ones(len(shared))
-    ratios[shared] = error_ratios(robust, fit.variance.cov[np.ix_(shared, shared)])
-    cov, method = fit.variance.cov * np.outer(ratios, ratios), pooled.variance.method
+    ratios = error_ratios(robust, fit.variance.cov[np.ix_(shared, shared)])
+    cov, method = stretched(fit.variance.cov, shared, ratios), pooled.variance.method
     return replace(fit, variance=fit.variance._replace(cov=cov, method=method))
 
 
@@ -209,8 +208,7 @@ def _corrected(fit: Fitted, cause: str, found: Correction, name: str) -> Fitted:
         estimate = estimate._replace(effects=effects)
     # Each parameter keeps its design effect, or its allowance for a frailty's few groups.
     if fit.variance.is_robust or fit.variance.moments is not None:
-        ratios = error_ratios(cov, original.cov)
-        cov = fit.variance.cov * np.outer(ratios, ratios)
+        cov = stretched(fit.variance.cov, shared, error_ratios(found.cov, original.cov[among]))
         method = f"{fit.variance.method}, rescaled for the {name}"
     if found.least is not None:
         cov = cov + slopes @ excess(found.least, cov[among], found.cov) @ slopes.T

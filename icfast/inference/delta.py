@@ -179,9 +179,10 @@ def interval(
         low, high = np.fmin(low, back(below)), np.fmax(high, back(above))
     if (limit := fit.spec.limit) is not None:
         unknown = abs(forward(quantity(moved(limit.any_direction))) - centre) > DRIFT
-        if np.isinf(centre).any():  # rounded to the end of its range, where it has no slope
-            travelled = (estimate.theta - fit.spec.rough_start())[limit.at] @ limit.directions
-            unknown |= np.isinf(centre) & np.isfinite(forward(quantity(moved(-travelled))))
+        if np.isinf(centre).any():  # at the end of its range it has no slope, so ask elsewhere
+            starts = fit.spec.rough_start() + np.outer([0, 1], limit.any_direction)
+            before, after = (forward(quantity(estimate.at(theta))) for theta in starts)
+            unknown |= np.isinf(centre) & (abs(after - before) > DRIFT)
         low, high = np.where(unknown, least, low), np.where(unknown, most, high)
         se = np.where(unknown, np.inf, se)
     return Interval(value, se, df, low, high)

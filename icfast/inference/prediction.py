@@ -227,9 +227,10 @@ class Predictions(Derived):
         of_hazard = self._hazard_half_width(
             rows, np.broadcast_to(times, hazard.shape), given, level
         )
-        if of_hazard is None:
+        is_rounded = (hazard == 0) | (hazard == np.inf)  # which at a limit may hide an open end
+        if of_hazard is None or (self.spec.limit is not None and is_rounded.any()):
             return self._limits(lambda at: by_row(at).cumulative_hazard(times), level, "log", rows)
-        half_width = np.where((hazard == 0) | (hazard == np.inf), 0.0, of_hazard / hazard)
+        half_width = np.where(is_rounded, 0.0, of_hazard / hazard)
         return hazard * np.exp(-half_width), hazard * np.exp(half_width)
 
     @np.errstate(all="ignore")

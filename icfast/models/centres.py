@@ -147,14 +147,13 @@ def _indicators(cohort: Cohort, n_each: int = 1) -> range:
     n_params = n_each * len(binary)
     if len(binary) + 1 < MANY_LEVELS or n_params**2 <= np.sum(cohort.upper < np.inf):
         return longest
-    run, taken = range(0), np.zeros(len(cohort), bool)
+    run, latest = range(0), np.full(len(cohort), -1)  # the last column in which each row has a 1
     for j in binary:
         is_one = X[:, j] == 1
         if np.count_nonzero(X[:, j]) > np.count_nonzero(is_one):
             continue
-        if j != run.stop or (taken & is_one).any():
-            run, taken = range(j, j), np.zeros(len(cohort), bool)
-        run, taken = range(run.start, j + 1), taken | is_one
+        start = max(run.start, latest[is_one].max(initial=-1) + 1) if j == run.stop else j
+        run, latest[is_one] = range(start, j + 1), j
         longest = max(longest, run, key=len)
     return longest if len(longest) + 1 >= MANY_LEVELS else range(0)
 

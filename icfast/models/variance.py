@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from icfast._blocks import map_rows
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats, Indices, Mask
 from icfast.models.state import Section
 
 NEGLIGIBLE = 0.02  # added to 1 / df, this lengthens a 95% interval by about 2%
@@ -145,6 +145,16 @@ def error_ratios(cov: Floats, other: Floats) -> Floats:
     variances, others = cov.diagonal(), other.diagonal()
     usable = (variances > 0) & (others > 0) & (others < np.inf)
     return np.sqrt(np.divide(variances, others, out=np.ones(len(others)), where=usable))
+
+
+def stretched(cov: Floats, which: Mask, ratios: Floats) -> Floats:
+    """With these parameters' errors multiplied by `ratios`, and the others following them as they
+    did. An intercept's own error would depend on where the covariates were centred."""
+    among = cov[np.ix_(which, which)]
+    slopes = cov[:, which] @ np.linalg.pinv(among, hermitian=True)
+    result = cov + slopes @ (among * np.outer(ratios, ratios) - among) @ slopes.T
+    result[np.ix_(which, which)] = among * np.outer(ratios, ratios)
+    return result
 
 
 def excess(first: Floats, second: Floats, unit: Floats) -> Floats:

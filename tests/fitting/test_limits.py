@@ -314,3 +314,12 @@ def test_no_interval_rests_on_two_levels_without_events():
     rows = data[(data.site != 0) & (data.group.astype(int) >= 8)]
     low, _ = fit(data, "x + site + group").survival_limits(rows, [1.0])
     assert (low < 0.99).all()
+
+
+@pytest.mark.parametrize("family", ["spline", "piecewise"])
+def test_a_stratum_whose_curve_is_a_step_has_open_intervals(family):
+    """Its events fit a step best, and before that the cumulative hazard is exactly 0."""
+    data = trial(site=3, bounds=(1.0, np.inf))
+    data.loc[[3, 7], ["lower", "upper"]] = 0.0, 1.02
+    low, high = fit(data, "x", family, strata="site").survival_limits(data[3:4], [0.0, 0.2, 0.7])
+    assert (high == 1).all() and low[0, 0] == 1 and (low[0, 1:] < 0.999).all()

@@ -10,6 +10,7 @@ from icfast.inference.bias_profiles import ParametricProfiles
 from icfast.inference.corrected import uncorrected
 from icfast.inference.random_shapes import _Mixture
 from icfast.models.centres import Centres
+from icfast.models.variance import stretched
 from tests.episode_cohorts import long_cohort
 
 COEF = 0.7
@@ -286,3 +287,20 @@ def test_the_posterior_of_pairs_is_that_of_the_random_effects():
     draws = result.posterior(300, rng=0).draws
     assert draws.shape[1] == len(result.params)
     assert abs(draws[:, 0].mean() - result.coef[0]) < 0.5 * result.se[0]
+
+
+def test_stretched_errors_do_not_depend_on_where_covariates_are_centred():
+    cov = np.cov(np.random.default_rng(0).normal(size=(3, 6)))
+    slopes, ratios = np.array([True, True, False]), np.array([1.5, 0.8])
+    recentre = np.array([[1, 0, 0], [0, 1, 0], [2.0, -3.0, 1]])
+    found = stretched(cov, slopes, ratios)
+    assert found.diagonal()[:2] == pytest.approx(cov.diagonal()[:2] * ratios**2)
+    moved = stretched(recentre @ cov @ recentre.T, slopes, ratios)
+    assert moved == pytest.approx(recentre @ found @ recentre.T)
+
+
+def test_a_binary_covariate_does_not_take_the_first_levels_from_their_indicators():
+    data = centres(40, 4).assign(arm=lambda d: (d.z > 0) * ~d.centre.isin([1, 2]) * 1.0)
+    columns = pd.get_dummies(data[["arm", "centre"]], drop_first=True)
+    indicated = icfast.fit(data.lower, data.upper, columns, model="ph")
+    assert indicated.coef[0] == pytest.approx(fit(data, "arm + centre").coef[0], rel=1e-5)
