@@ -16,7 +16,7 @@ from icfast.inputs.matrices import CodedMatrix
 from icfast.models.expansion import real_bounds
 from icfast.models.fitted import Fitted
 
-METHOD = "the likelihood ratio with Bartlett's correction, as some levels have few events"
+BARTLETT = "the likelihood ratio with Bartlett's correction, as some levels have few events"
 FEW_EXPECTED = 5  # as in a contingency table (Cochran 1954)
 MOST_EVENTS = 50  # beyond which such a level's probabilities are negligible
 

@@ -204,16 +204,12 @@ class SegmentErrors:
 
     def is_unbounded(self, x: Floats) -> Mask:
         """Which rows' curves rest on an infinite coefficient, and so have no standard error."""
-        if self._limit is None or not self.basis.shape[0]:
+        if self._limit is None:
             return np.zeros(len(x), bool)
-        centre = (self.basis[[0]] @ self.falls)[0]
-        return (
-            abs(
-                (np.pad(x, ((0, 0), (0, len(centre) - x.shape[1]))) - centre)
-                @ self._limit.any_direction
-            )
-            > LEAK
-        )
+        direction = self._limit.any_direction
+        # A curve without jumps has no events to say which rows keep a hazard.
+        centre = (self.basis[[0]] @ self.falls)[0] @ direction if self.basis.shape[0] else np.inf
+        return abs(x @ direction[: x.shape[1]] - centre) > LEAK
 
     def covariance(self, first: Any, second: Any) -> Floats:
         """Row by row, of two sparse matrices of loads on the knots."""

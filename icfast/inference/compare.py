@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.inference import bartlett
+from icfast.inference.bartlett import BARTLETT, bartlett_factor
 from icfast.inference.corrected import added_effects, carried_ratio, maxima
 from icfast.inference.random_levels import METHOD, boundary_test, random_levels_test
 from icfast.inference.wald import joint_test
@@ -72,8 +72,8 @@ def compare(*fits: Fitted) -> pd.DataFrame:
             else:
                 adds_variance = _has_frailty(fit) and not _has_frailty(fits[i])
                 statistic, df = carried_ratio(fits[i], fit)
-                if (factor := bartlett.bartlett_factor(fit, added)) > 1:
-                    notes.append(f"fit {len(rows)} is tested by {bartlett.METHOD}")
+                if (factor := bartlett_factor(fit, added)) > 1:
+                    notes.append(f"fit {len(rows)} is tested by {BARTLETT}")
                 test = (boundary_test if adds_variance else joint_test)(statistic / factor, df)
             row |= {"against": i, **test}
         rows.append(row)

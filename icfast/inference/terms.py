@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from icfast._typing import Indices
-from icfast.inference import bartlett, random_levels
+from icfast.inference import random_levels
+from icfast.inference.bartlett import BARTLETT, bartlett_factor
 from icfast.inference.corrected import likelihood_ratio, source
 from icfast.inference.level_profile import joint_statistic
 from icfast.inference.one_sided import design_effect
@@ -22,6 +24,7 @@ from icfast.inference.wald import joint_test
 from icfast.inputs.design import Design
 from icfast.models.base import Model
 from icfast.models.fitted import Fitted
+from icfast.optimize.newton import ConvergenceError
 
 NOT_FINITE = "the likelihood ratio, as a coefficient is not finite"
 
@@ -62,12 +65,14 @@ def _test(fit: Fitted, at: Indices) -> dict[str, Any]:
     if test := random_levels.random_levels_test(fit, names):
         return test | {"test": random_levels.METHOD}
     # One coefficient keeps the test that the summary gives it.
-    factor = 1.0 if len(at) == 1 or fit.variance.is_robust else bartlett.bartlett_factor(fit, names)
-    if factor > 1 or (limit is not None and limit.affected[at].any()):
+    if len(at) > 1 and not fit.variance.is_robust and (factor := bartlett_factor(fit, names)) > 1:
+        with suppress(ConvergenceError):
+            statistic, df = likelihood_ratio(fit, names)
+            return joint_test(statistic / factor, df) | {"test": BARTLETT}
+    if limit is not None and limit.affected[at].any():
         if len(at) == 1 and (root := fit.one_sided.get(at[0], {}).get(0.0)) is not None:
             return joint_test(root**2, 1) | {"test": NOT_FINITE}  # as a loaded fit knows
         statistic, df = likelihood_ratio(fit, names)
-        test = joint_test(statistic / (factor * design_effect(source(fit))), df)
-        return test | {"test": bartlett.METHOD if factor > 1 else NOT_FINITE}
+        return joint_test(statistic / design_effect(source(fit)), df) | {"test": NOT_FINITE}
     statistic = joint_statistic(fit, at)
     return joint_test(statistic, len(at), fit.variance.joint_df(np.eye(len(theta))[at]))

@@ -63,7 +63,8 @@ def _check_variance(
     if not fit.correction:
         cov, method, *_ = estimate_variance(model, likelihood, fit.estimate)
         rounding = 1e-9 * fit.estimate.cov.diagonal()  # all there is, for a level of one cluster
-        agrees = np.allclose(cov.diagonal(), fit.variance.cov.diagonal(), 1e-6, rounding)
+        relative = 1e-6 if model.has_density else REFITTED  # as its jumps are found again
+        agrees = np.allclose(cov.diagonal(), fit.variance.cov.diagonal(), relative, rounding)
         differs = method == fit.variance.method and not agrees
     else:  # a corrected fit's sandwich is that of another maximum, which must be found again
         differs = fit.variance.is_robust and _refit_differs(

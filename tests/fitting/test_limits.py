@@ -323,3 +323,11 @@ def test_a_stratum_whose_curve_is_a_step_has_open_intervals(family):
     data.loc[[3, 7], ["lower", "upper"]] = 0.0, 1.02
     low, high = fit(data, "x", family, strata="site").survival_limits(data[3:4], [0.0, 0.2, 0.7])
     assert (high == 1).all() and low[0, 0] == 1 and (low[0, 1:] < 0.999).all()
+
+
+def test_a_cox_stratum_without_events_keeps_a_width_beside_an_infinite_coefficient():
+    data = trial().assign(group=lambda d: (d.index // 4 % 10 == 0) * 1.0)
+    data.loc[data.group == 1, ["lower", "upper"]] = NO_EVENTS
+    result = fit(data, "x + group", "cox", strata="site")
+    low, high = result.survival_limits(data[data.site == 3], [0.5])
+    assert (high == 1).all() and (low < 1 - 1e-4).all()
