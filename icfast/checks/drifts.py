@@ -54,15 +54,22 @@ class _Stratum:
         effect += 0.0 if cohort.offset is None else cohort.offset[rows]
         self.bounds, self.slope = self._bounds(stratum, effect)
         self.knots, self.effect = choose_knots(self.bounds, MOST_KNOTS), effect * self.slope
-        parts = self._map(lambda design, terms, at: terms.information(design, weights[at]))
-        self.information = np.sum(parts, axis=0)
-        self.within = adjustment(self.information, np.arange(len(parts[0])) < 2 * spec.n_coef)
+
+        def by_interval(design: Floats, terms: LinkTerms, at: slice) -> Floats:
+            return np.sum((design * weights[at]) @ terms.times(design).mT, axis=1)
+
+        self.untruncated, *windows = np.sum(self._map(by_interval), axis=0)
+        self.information = self.untruncated + sum(windows)
+        self.within = adjustment(
+            self.information, np.arange(len(self.information)) < 2 * spec.n_coef
+        )
 
     def adjusted(self, drifts: Floats, variance: Floats) -> Adjusted:
         """`drifts` adjusts them for the coefficients, which have this `variance`."""
         p, matrix = len(variance), drifts @ self.within
         inverse = self.within[:p].T @ variance @ self.within[:p]
-        inverse[2 * p :, 2 * p :] += generalised_inverse(self.information[2 * p :, 2 * p :])[0]
+        # Truncation leaves the baseline's level all but free, where a first-order step would fail.
+        inverse[2 * p :, 2 * p :] += generalised_inverse(self.untruncated[2 * p :, 2 * p :])[0]
         sampled = (cohort := self.fit.cohort).sampling_weights
 
         def work(design: Floats, terms: LinkTerms, at: slice) -> tuple[Floats, Floats, Floats]:

@@ -18,7 +18,7 @@ def test_equals_the_score_test_by_finite_differences(model, truncated):
     family = "weibull" if model == "ph" else "loglogistic"
     fit = icfast.fit(LOWER, UPPER, X, family=family, model=model, entry=entry)
 
-    def terms(theta):
+    def terms(theta, entry=entry):
         shape = theta[3] + X @ theta[4:]
         scale = np.exp(-(theta[2] + X @ theta[:2]) / shape)
         d = (icfast.Weibull if model == "ph" else icfast.LogLogistic)(shape, scale)
@@ -29,14 +29,15 @@ def test_equals_the_score_test_by_finite_differences(model, truncated):
     each = -jacobian(lambda theta: jacobian(terms, theta, 1e-4), at, 1e-4)
     total = each.sum(axis=0)
 
-    def directions(information):
-        return np.r_[-np.linalg.solve(information[:4, :4], information[:4, 4:]), np.eye(2)]
-
-    # The first-order change on leaving each subject out, as a derivative.
-    whole, variance = directions(total), np.zeros((2, 2))
-    for own in each:
-        change = (directions(total - 1e-4 * own) - directions(total + 1e-4 * own)) / 2e-4
-        variance += whole.T @ own @ (whole + change) + change.T @ own @ whole
+    untruncated = -jacobian(
+        lambda theta: jacobian(lambda t: terms(t, 0).sum(), theta, 1e-4), at, 1e-4
+    )
+    inverse = np.linalg.inv(total[:4, :4])
+    adjusted = np.r_[-inverse @ total[:4, 4:], np.eye(2)]
+    # Leaving a subject out moves the adjustment by the inverse information times its `pull`.
+    inverse[2:, 2:] += np.linalg.inv(untruncated[2:4, 2:4]) - np.linalg.inv(total[2:4, 2:4])
+    pulls = each[:, :4] @ adjusted
+    variance = adjusted.T @ total @ adjusted + 2 * np.sum(pulls.mT @ inverse @ pulls, axis=0)
     table = proportionality_test(fit)
     assert table.loc["GLOBAL", "statistic"] == pytest.approx(
         score @ np.linalg.solve(variance, score), rel=1e-4
