@@ -172,6 +172,42 @@ def _is_intercept(model: Model) -> Mask:
     return np.char.startswith(model.param_names, "intercept") & ~model.is_effect
 
 
+def with_own_parameters(model: Model, cohort: Cohort, pooled: Pooled, control: Control) -> Fitted:
+    """A fit of the model, with the centres' parameters at their best given the pooled coefficients.
+    It needs no maximum over both, which the smallest centres often lack."""
+    source, names = pooled.fit, np.array(model.param_names)
+    is_known = np.isfinite(source.params) & (pooled.cov.diagonal() > 0)
+    shared = in_both(model, source.spec) & np.isin(names, np.compress(is_known, source.param_names))
+    theta, positions = model.rough_start(), np.zeros(len(names), np.intp)
+    positions[shared] = [*map(source.param_names.index, names[shared])]
+    theta[shared] = pooled.theta[positions[shared]]
+    fit = fit_model(holding(model, theta, shared), cohort, source.n_threads, control)
+    at = positions[held := shared & np.isin(names, [*fit.spec.fixed])]
+    estimate, variance = fit.estimate, fit.variance
+    slopes = -estimate.cov @ fit.subject_likelihood()(estimate.theta).information[:, held]
+    slopes[held] = np.eye(len(at))
+    added = slopes @ pooled.cov[np.ix_(at, at)] @ slopes.T
+    if variance.moments is not None or pooled.variance.moments is not None:
+        df = variance.df(np.eye(len(theta)))
+        df[held] = pooled.variance.df(np.eye(len(pooled.theta))[at])
+        variance = variance._replace(
+            moments=Moments.of_degrees((variance.cov + added).diagonal(), df)
+        )
+    return replace(
+        fit,
+        spec=replace(fit.spec, fixed=model.fixed),
+        estimate=estimate._replace(cov=estimate.cov + added),
+        variance=variance._replace(cov=variance.cov + added),
+    )
+
+
+def holding(model: Model, theta: Floats, shared: Mask) -> Model:
+    """With the `shared` parameters fixed at theta, but for any that is bounded or mixes others."""
+    held = shared & (np.count_nonzero(model.jacobian(theta), axis=1) == 1) & (model.floors < 0)
+    fixed = zip(np.compress(held, model.param_names), model.to_reported(theta)[held], strict=True)
+    return replace(model, fixed={str(name): value for name, value in fixed} | dict(model.fixed))
+
+
 def as_strata(model: Any, cohort: Cohort, pooled: Pooled) -> Fitted:
     """A fit of the stratified model, with each baseline's parameters at their posterior means."""
     fit, shapes = pooled.fit, pooled.shapes

@@ -176,7 +176,14 @@ def _with_random_centres(
     if model.has_density and not centres.levels:
         fit = between_within.as_strata(model, cohort, pooled)
         return replace(fit, correction=_describe(f"many small {centres}", between_within.METHOD))
-    fit = fit_model(model, cohort, n_threads, control)
+    no_maximum = between_within.Unavailable(
+        "their own parameters have no maximum",
+        *["Pass them as strata= instead."] * bool(centres.levels),
+    )
+    try:
+        fit = between_within.with_own_parameters(model, cohort, pooled, control)
+    except ConvergenceError:
+        raise no_maximum from None
     shared = between_within.in_both(model, pooled.fit.spec) & (fit.estimate.cov.diagonal() > 0)
     shared &= np.isfinite(fit.params) & (fit.estimate.theta != model.floors)
     at = [*map(pooled.fit.param_names.index, np.array(fit.param_names)[shared])]
@@ -185,7 +192,7 @@ def _with_random_centres(
     try:
         fit = _corrected(fit, f"many small {centres}", found, "random effects")
     except NotConverged:
-        raise between_within.Unavailable("their own parameters have no maximum") from None
+        raise no_maximum from None
     ratios = error_ratios(robust, fit.variance.cov[np.ix_(shared, shared)])
     cov, method = stretched(fit.variance.cov, shared, ratios), pooled.variance.method
     return replace(fit, variance=fit.variance._replace(cov=cov, method=method))

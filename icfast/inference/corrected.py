@@ -7,6 +7,7 @@ one's confidence intervals and bootstrap draws are shifted and stretched likewis
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,6 +20,7 @@ from icfast.inference.wald import quadratic_form
 from icfast.models.centres import many_centres, with_indicators_coded
 from icfast.models.fitted import Fitted
 from icfast.models.variance import error_ratios
+from icfast.optimize.newton import ConvergenceError
 
 _UNCORRECTED, _POOLED = WeakKeyDictionary[Fitted, Fitted](), WeakKeyDictionary[Fitted, Fitted]()
 
@@ -30,9 +32,21 @@ def uncorrected(fit: Fitted) -> Fitted:
         lent = borrowed_shapes.events_to_lend(model, cohort)
         if lent is not None and borrowed_shapes.has_borrowed(fit):
             _UNCORRECTED[fit] = borrowed_shapes.fit_borrowing(model, cohort, lent, fit.n_threads)
+        elif has_random_centres(fit):
+            _UNCORRECTED[fit] = _with_own_centres(fit)
         else:
             _UNCORRECTED[fit] = fit_model(model, cohort, fit.n_threads)
     return _UNCORRECTED.get(fit, fit)
+
+
+def _with_own_centres(fit: Fitted) -> Fitted:
+    """The smallest centres can leave no maximum, and the shared parameters are then held."""
+    model = fit.spec.without_limit()
+    with suppress(ConvergenceError):
+        return fit_model(model, fit.cohort, fit.n_threads)
+    shared = between_within.in_both(model, source(fit).spec) & np.isfinite(fit.params)
+    held = between_within.holding(model, fit.estimate.theta, shared)
+    return fit_model(held, fit.cohort, fit.n_threads)
 
 
 def has_random_centres(fit: Fitted, kind: str = "") -> bool:

@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 import icfast
 from icfast.inference.bias_profiles import ParametricProfiles
 from icfast.inference.corrected import uncorrected
+from icfast.inference.estimation import fit_model
 from icfast.inference.random_shapes import _Mixture
 from icfast.models.centres import Centres
 from icfast.models.variance import stretched
@@ -304,3 +305,14 @@ def test_a_binary_covariate_does_not_take_the_first_levels_from_their_indicators
     columns = pd.get_dummies(data[["arm", "centre"]], drop_first=True)
     indicated = icfast.fit(data.lower, data.upper, columns, model="ph")
     assert indicated.coef[0] == pytest.approx(fit(data, "arm + centre").coef[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["x", "x + centre"])
+def test_pairs_seen_once_need_no_maximum_of_their_own(formula):
+    data = centres(40, 2, "current status")
+    result = fit(data, formula, family="cox")
+    with pytest.raises(icfast.ConvergenceError):
+        fit_model(result.spec, result.cohort)
+    low, high = result.summary().loc["x", ["ci_lower", "ci_upper"]]
+    assert 0 < low < COEF < high < 2
+    assert 0 < icfast.scan(result, data[["z"]]).p_value.iloc[0] <= 1
