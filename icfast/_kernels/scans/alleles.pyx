@@ -18,7 +18,7 @@ cnp.import_array()
 cdef enum:
     LINE = 256  # values that are added side by side
     DEPTH = 32  # lines whose sums still fit in the values' own type
-    WORDS = 31  # of packed genotypes, whose counts by byte still fit in a byte
+    WORDS = 24  # of packed genotypes, whose counts by byte still fit in a byte
 
 ctypedef fused number:
     double
@@ -41,6 +41,7 @@ def count_packed(cnp.ndarray values, used, out):
     with nogil:
         for j in range(m):
             for k from 0 <= k < whole by 8 * WORDS:
+                prefetch(data + j * stride + k + 16 * 8 * WORDS, 8 * WORDS)
                 add_words(data + j * stride + k, mask + k, totals + 4 * j)
             memcpy(last[0], data + j * stride + whole, n - whole)
             add_words(last[0], last[1], totals + 4 * j)

@@ -1,12 +1,20 @@
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
 
-
-cdef inline Py_ssize_t place(uint64_t bit) noexcept nogil:
-    """The sample whose low bit this is, from its exponent as a float."""
-    cdef double power = <double>bit
-    memcpy(&bit, &power, 8)
-    return ((bit >> 52) - 1023) >> 1
+cdef extern from *:
+    """
+    #if defined(_MSC_VER)
+    #include <intrin.h>
+    static __inline int icfast_lowest_bit(unsigned __int64 word) {
+        unsigned long place;
+        _BitScanForward64(&place, word);
+        return (int)place;
+    }
+    #else
+    #define icfast_lowest_bit(word) __builtin_ctzll(word)
+    #endif
+    """
+    # The place of the lowest bit that is set, in a word that is not 0.
+    unsigned int lowest_bit "icfast_lowest_bit"(uint64_t word) noexcept nogil
 
 
 # Missing calls are visited in rounds, one from each word that has any left. A loop over each word's
@@ -31,4 +39,4 @@ cdef inline Py_ssize_t next_missing(
     cdef uint64_t missing = marks[i], others = missing & (missing - 1)
     marks[kept[0]], owners[kept[0]] = others, owners[i]
     kept[0] += others != 0
-    return place(missing ^ others)
+    return lowest_bit(missing) >> 1

@@ -16,7 +16,7 @@ def packed_departures(packed, Py_ssize_t n_samples, by_code):
     cdef Py_ssize_t first, i, count = 0
     cdef const uint8_t* codes = flags(packed, (n_samples + 3) // 4)
     cdef const double* value = doubles(by_code, 4)
-    cdef uint64_t word = 0, usual = 0, others, lowest, low_bits = 0x5555555555555555ULL
+    cdef uint64_t word = 0, usual = 0, others, low_bits = 0x5555555555555555ULL
     for i in range(4):
         if value[i] == 0.0:
             usual = i * low_bits
@@ -32,8 +32,7 @@ def packed_departures(packed, Py_ssize_t n_samples, by_code):
             others = word ^ usual
             others = (others | (others >> 1)) & low_bits
             while others:
-                lowest, others = others & -others, others & (others - 1)
-                i = place(lowest)
+                i, others = lowest_bit(others) >> 1, others & (others - 1)
                 at[count], x[count] = first + i, value[(word >> (2 * i)) & 3]
                 count += first + i < n_samples
     return samples[:count].copy(), values[:count].copy()

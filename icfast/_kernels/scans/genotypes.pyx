@@ -24,6 +24,7 @@ cdef enum:
     MISSING_INT8 = 129  # -127
     STAGE = 16  # words of every variant that are gathered at once
     WIDEST = 24  # columns of the basis that are tabulated at once
+    GROUP = 256  # variants whose sums stay cached through the rounds of their missing calls
 
 cdef uint64_t LOW_BITS = 0x5555555555555555ULL  # of each sample's two
 
@@ -97,7 +98,7 @@ cdef void gather_variants(Job* job, Py_ssize_t first, bint is_packed) noexcept n
     memset(last, 0, STAGE * WORD)
     for j in range(job.m):
         line = job.data + first + j * job.per_variant
-        for i from 0 <= i < size by 64:
+        for i from 0 <= i <= size by 64:  # it need not start on a cache line
             prefetch_line(line + 8 * job.per_variant + i)
         if n < size:
             line = <uint8_t*>memcpy(last, line, n)
@@ -211,10 +212,9 @@ cdef inline uint8_t is_foreign(uint8_t value) noexcept nogil:
 
 
 cdef void add_word(Job* job, Py_ssize_t word, const uint64_t* words) noexcept nogil:
-    cdef Py_ssize_t j, kept, column = 0, m = job.m, width = job.width
+    cdef Py_ssize_t j, column = 0, m = job.m, width = job.width
     cdef const double* rows = job.basis + word * WORD * job.width
     cdef uint64_t* entries = <uint64_t*>job.bytes
-    cdef double* total
     cdef uint64_t any_missing = 0
     for j in range(m):
         entries[j] = in_base_three(words[j])
@@ -226,13 +226,28 @@ cdef void add_word(Job* job, Py_ssize_t word, const uint64_t* words) noexcept no
         else:
             add_columns(job, rows, column, 16)
             column += 16
-    m = list_missing(words, m, entries, job.owners) if any_missing else 0
-    while m:
-        kept = 0
-        for j in range(m):
-            total = job.missing + job.owners[j] * width
-            add_row(total, rows + next_missing(entries, job.owners, j, &kept) * width, width)
-        m = kept
+    if any_missing and width == 16:  # a constant width is quicker
+        add_missing(job, rows, words, 16)
+    elif any_missing:
+        add_missing(job, rows, words, width)
+
+
+cdef inline void add_missing(
+    Job* job, const double* rows, const uint64_t* words, Py_ssize_t width
+) noexcept nogil:
+    cdef uint64_t* marks = <uint64_t*>job.bytes
+    cdef Py_ssize_t* owners = job.owners
+    cdef double* missing = job.missing
+    cdef double* total
+    cdef Py_ssize_t j, kept, first, m
+    for first from 0 <= first < job.m by GROUP:
+        m = list_missing(words + first, min(GROUP, job.m - first), marks, owners)
+        while m:
+            kept = 0
+            for j in range(m):
+                total = missing + (first + owners[j]) * width
+                add_row(total, rows + next_missing(marks, owners, j, &kept) * width, width)
+            m = kept
 
 
 cdef inline void add_row(double* total, const double* row, Py_ssize_t width) noexcept nogil:
