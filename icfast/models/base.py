@@ -63,6 +63,8 @@ class Model(ABC):
 
     # False for a baseline of jumps, whose number is not fixed and whose exact times have mass.
     has_density: ClassVar[bool] = True
+    # True for a partial likelihood, from which the strata's baselines cancel.
+    is_partial: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -43,7 +43,7 @@ class LikelihoodTest:
         self.null, self.samples, self.filler = null, samples, Filler(null)
         self.used, self.centres, self.widening = np.unique(samples), None, null.widening
         # A partial likelihood has no parameters for its strata, so it needs no floors.
-        if not null.spec.state(null.estimate).get("partial_likelihood"):
+        if not null.spec.is_partial:
             self.centres = small_centres(null, samples, self._slopes)
         if self.centres is not None:
             features, variances = self.centres.noise(N_PROBES)

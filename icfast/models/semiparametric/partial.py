@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -160,6 +160,8 @@ class PartialLikelihood(ProfileLikelihood):
 @dataclass(frozen=True, slots=True)
 class PartialModel(SemiparametricModel):
     """Cox's model, with its coefficients from the partial likelihood."""
+
+    is_partial: ClassVar[bool] = True
 
     @classmethod
     def of(cls, model: Model) -> PartialModel:
