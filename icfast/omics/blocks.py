@@ -12,7 +12,7 @@ from icfast._kernels.scans.alleles import count_dense, count_packed, count_spars
 from icfast._kernels.scans.carriers import packed_departures
 from icfast._kernels.scans.feature_sums import add_dense
 from icfast._kernels.scans.genotypes import add_genotypes
-from icfast._kernels.scans.group_sums import group_totals
+from icfast._kernels.scans.group_sums import group_totals, within_sums
 from icfast._kernels.scans.sparse_sums import add_sparse
 from icfast._typing import Floats, Indices, Mask
 from icfast.omics.panel import N_WEIGHTS, Panel, Sums, aligned_zeros
@@ -72,6 +72,12 @@ class Block(ABC):
         """(features, groups): a sparse matrix times the features less their centres, with `fill`
         where they are missing. If `squared`, one column: the sum of their squares."""
         return group_totals(self.values, centre, fill, matrix, squared)
+
+    def within(self, matrix: Any, table: Floats, powers: Indices, n_missing: Indices) -> Floats:
+        """As `within_sums`, with each group's mean for its missing values."""
+        # In an int8 feature without missing values, the code for one is a value like any other.
+        fill = np.where(n_missing, np.nan, MISSING_INT8)
+        return within_sums(self.values, np.zeros(len(fill)), fill, matrix, table, powers)
 
     def batches(self, features: Indices) -> list[Indices]:
         """The features in groups small enough for `columns`."""
@@ -144,6 +150,12 @@ class Sparse(Block):
         for features in self.batches(np.flatnonzero(centre)):
             dense = Dense(self.columns(features))
             result[features] = dense.totals(matrix, centre[features], fill[features], squared)
+        return result
+
+    def within(self, matrix: Any, table: Floats, powers: Indices, n_missing: Indices) -> Floats:
+        result = np.empty((self.shape[1], len(table)))
+        for own in self.batches(np.arange(len(result))):
+            result[own] = Dense(self.columns(own)).within(matrix, table, powers, n_missing[own])
         return result
 
 

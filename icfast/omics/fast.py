@@ -40,7 +40,7 @@ class ExpansionTest:
         self.score_test = ScoreTest(null, expansion, samples, n_samples)
         self.saddlepoint = _saddlepoint_of(self.score_test)
         self.centres = small_centres(
-            null, samples, lambda: null.weights * self.score_test.slope / self.unit
+            null, samples, n_samples, lambda: null.weights * self.score_test.slope / self.unit
         )
 
     @shared_property

@@ -35,16 +35,16 @@ N_INDICATORS = 64  # of rows, in one pass of the likelihood
 
 
 class LikelihoodTest:
-    """Row i of the null model is sample `samples[i]` of the features."""
+    """Row i of the null model is sample `samples[i]` of the `n_samples` in every block."""
 
     unit = 1.0  # as in `Expansion`
 
-    def __init__(self, null: NullModel, samples: Indices) -> None:
+    def __init__(self, null: NullModel, samples: Indices, n_samples: int) -> None:
         self.null, self.samples, self.filler = null, samples, Filler(null)
         self.used, self.centres, self.widening = np.unique(samples), None, null.widening
         # A partial likelihood has no parameters for its strata, so it needs no floors.
         if not null.spec.is_partial:
-            self.centres = small_centres(null, samples, self._slopes)
+            self.centres = small_centres(null, samples, n_samples, self._slopes)
         if self.centres is not None:
             features, variances = self.centres.noise(N_PROBES)
             self.dispersion = 1 / np.median([*map(self._information, features)] / variances)

@@ -165,7 +165,7 @@ def tester_of(null: NullModel, samples: Indices, n_samples: int) -> ExpansionTes
     likelihood = null.spec.likelihood(null.cohort, null.n_threads, null.estimate)
     expansion = likelihood.expansion(null.spec, null.estimate)
     if expansion is None or not _is_at_maximum(expansion, null):
-        return LikelihoodTest(null, samples)
+        return LikelihoodTest(null, samples, n_samples)
     return ExpansionTest(null, expansion, samples, n_samples)
 
 

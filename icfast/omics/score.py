@@ -27,8 +27,8 @@ from icfast.omics.departures import gram
 from icfast.omics.null_model import COLLINEAR_PROPORTION, NullModel
 from icfast.omics.panel import BLOCK_ROWS, Panel, Sums, shared_property
 from icfast.omics.squared_scores import SquaredScores
+from icfast.omics.stratified import MOST_DENSE_BASELINE, product_with, product_with_cov, times
 
-MOST_DENSE_BASELINE = 36  # parameters; more are multiplied as a sparse matrix
 TOLERATED_EXCESS = 0.05  # of the residuals' variance, which could be chance
 N_CENTRE_ROWS = 15
 RARE_PROPORTION = 1 / 8  # with fewer rows off its centre than this, the others count as normal
@@ -126,10 +126,10 @@ class ScoreTest:
 
         with_parameters = partial(self._with_parameters, block, products, centre, in_missing)
         cross = with_parameters(0)
-        fitted = _times(cross[:, self.linear], self.linear_cov)
+        fitted = self.times_linear_cov(cross[:, self.linear])
         adjusted = square - _dots(fitted, cross[:, self.linear])
-        left = cross[:, self.other] - _times(fitted, self.other_by_linear)
-        information = adjusted - _dots(_times(left, self.other_cov), left)
+        left = cross[:, self.other] - self.times_other_by_linear(fitted)
+        information = adjusted - _dots(self.times_other_cov(left), left)
         carried = (powers[:, 0] / len(self.samples)) ** 2
         if self.bands is None:
             carried *= self.total_curvature / abs(square)
@@ -151,8 +151,8 @@ class ScoreTest:
                 squared_scores = block.totals(self.by_cluster, centre, in_missing, squared=True)[
                     :, 0
                 ]
-            loadings = _times(cross, self.cov)
-            taken = _dots(loadings, 2 * with_parameters(1) - _times(loadings, self.meat))
+            loadings = self.times_cov(cross)
+            taken = _dots(loadings, 2 * with_parameters(1) - times(loadings, self.meat))
             variance = (squared_scores - taken) * self.shortfall
         is_one_sided = abs(present.products[:, SIDE]) >= size * (1 - 1e-12)
         causes = {
@@ -193,11 +193,11 @@ class ScoreTest:
         block, zeros = Sparse(matrix), np.zeros(matrix.shape[1])
         products = block.sums(self.panel, zeros).products
         cross = self._with_parameters(block, products, zeros, zeros, 0)
-        loadings, weights = _times(cross, self.cov), self.panel.weights[1]
+        loadings, weights = self.times_cov(cross), self.panel.weights[1]
         taken = cross
         if self.meat is not None:
             with_scores = self._with_parameters(block, products, zeros, zeros, 1)
-            taken, weights = 2 * with_scores - _times(loadings, self.meat), self.panel.weights[2]
+            taken, weights = 2 * with_scores - times(loadings, self.meat), self.panel.weights[2]
         if self.by_cluster is not None:
             block, weights = Sparse(self.by_cluster @ matrix), np.ones(self.by_cluster.shape[0])
         explained = (loadings[own] @ taken[own].T for own in spans)
@@ -246,10 +246,13 @@ class ScoreTest:
         information, self.cov = at_null.information, at_null.cov
         self.linear = np.r_[:p, first:size:k]
         self.other = np.setdiff1d(np.arange(size), self.linear)
-        among = np.ix_(self.linear, self.linear)
-        self.linear_cov = free_inverse(information[among], self.cov.diagonal()[self.linear] != 0)
-        self.other_by_linear = information[np.ix_(self.other, self.linear)]
-        self.other_cov = self.cov[np.ix_(self.other, self.other)]
+        linear = information[np.ix_(self.linear, self.linear)]
+        linear_cov = free_inverse(linear, self.cov.diagonal()[self.linear] != 0)
+        strata = (np.arange(size) - first) // k
+        self.times_linear_cov = product_with_cov(linear_cov, strata[self.linear])
+        self.times_other_by_linear = product_with(information[np.ix_(self.other, self.linear)])
+        self.times_other_cov = product_with_cov(self.cov, strata, self.other)
+        self.times_cov = product_with_cov(self.cov, strata)
         return at_null
 
     def _without_own_score(self, at_null: Expansion) -> Expansion:
@@ -317,11 +320,6 @@ def _centre_rows(has_lower: Any, has_upper: Any) -> Indices:
     rows = np.flatnonzero(has_lower & has_upper)
     rows = rows if len(rows) else np.flatnonzero(has_lower | has_upper)
     return np.unique(rows[np.arange(N_CENTRE_ROWS) * len(rows) // N_CENTRE_ROWS])
-
-
-def _times(rows: Floats, matrix: Floats) -> Floats:
-    """rows @ matrix.T, but with each row's result the same whatever rows are beside it."""
-    return np.einsum("ij,kj->ik", np.ascontiguousarray(rows), matrix)
 
 
 def _dots(first: Floats, second: Floats) -> Floats:

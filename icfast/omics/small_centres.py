@@ -27,7 +27,7 @@ BATCH_VALUES = 2**18
 
 
 def small_centres(
-    null: NullModel, samples: Indices, residuals: Callable[[], Floats]
+    null: NullModel, samples: Indices, n_samples: int, residuals: Callable[[], Floats]
 ) -> SmallCentres | None:
     """If there are many centres, and the small ones have more than a trace of the events."""
     cohort = null.cohort
@@ -37,7 +37,7 @@ def small_centres(
     is_small = np.bincount(centres.codes, counts) <= ENOUGH
     if ENOUGH * events[is_small].sum() <= events.sum():
         return None
-    return SmallCentres(null, centres.codes, samples, residuals())
+    return SmallCentres(null, centres.codes, samples, n_samples, residuals())
 
 
 class SmallCentres:
@@ -45,8 +45,10 @@ class SmallCentres:
     rows are held in order of their centres."""
 
     def __init__(
-        self, null: NullModel, codes: Indices, samples: Indices, residuals: Floats
+        self, null: NullModel, codes: Indices, samples: Indices, n_samples: int, residuals: Floats
     ) -> None:
+        from scipy.sparse import csc_array
+
         self.order = order = np.lexsort((residuals, codes))
         _, self.starts, self.centre = np.unique(
             codes[order], return_index=True, return_inverse=True
@@ -54,9 +56,7 @@ class SmallCentres:
         self.samples, self.counts = samples[order], null.cohort.row_counts()[order]
         self.sizes = sizes = self._totals(1.0)
         self.residuals = self._centred(residuals[order] / self.counts)  # of one subject
-        self.scores = self.counts * self.residuals
         self.spread = self._totals(self.residuals**2) / np.where(sizes > 1, sizes - 1, np.inf)
-        self.fourth = self._totals(self.residuals**4) / sizes
         self.noise_variance = self.spread @ (sizes - 1)
         is_whole = np.logical_and.reduceat(self.counts % 1 == 0, self.starts)
         self.is_small = (sizes <= ENOUGH) & is_whole & (self.spread > 0)
@@ -64,17 +64,29 @@ class SmallCentres:
         rows = rows.repeat(self.counts[rows].astype(np.intp))
         own = sizes[self.centre[rows]].astype(np.intp)
         self.tables = [rows[own == size].reshape(-1, size) for size in np.unique(own)]
-        self._regress_on(null.spec.scanned_covariates(null.cohort)[1])
+        weighted = self._regress_on(null.spec.scanned_covariates(null.cohort)[1])
 
-    def _regress_on(self, X: Floats) -> None:
+        # What `_floors` sums, with the rows in the order of their samples.
+        ones, fourth = np.ones(len(sizes)), self._totals(self.residuals**4) / sizes
+        by_centre = np.array([ones, self.spread, self.spread * self.is_small, ones, fourth])
+        lines = np.vstack([by_centre[:, self.centre], self.residuals]) * self.counts
+        rows = np.argsort(self.samples, kind="stable")
+        self.lines = np.vstack([lines, weighted]).take(rows, axis=1)
+        self.powers = np.array([2, 2, 2, 4, 4, 1] + [1] * len(weighted), np.intp)
+        starts = np.searchsorted(self.samples[rows], np.arange(n_samples + 1))
+        self.members = csc_array((self.counts[rows], self.centre[rows], starts))
+
+    def _regress_on(self, X: Floats) -> Floats:
+        """Returns the covariates that vary within centres, weighted for the regression."""
         firsts, spread = self.order[self.starts][self.centre], self.spread[self.centre]
         varies = [(column[self.order] != column[firsts]).any() for column in X.T]
         X = self._centred(X[:, np.flatnonzero(varies)][self.order].T)
-        self.weighted = X * spread * self.counts
-        self.inverse = generalised_inverse(self.weighted @ X.T)[0]
+        weighted = X * spread * self.counts
+        self.inverse = generalised_inverse(weighted @ X.T)[0]
         # The residuals have lost their own regression, so noise must not lose it a second time.
-        taken = np.sum(self.inverse * ((self.weighted * spread) @ X.T))
+        taken = np.sum(self.inverse * ((weighted * spread) @ X.T))
         self.shortfall = self.noise_variance / (self.noise_variance - taken)
+        return weighted
 
     def noise(self, n_features: int) -> tuple[Floats, Floats]:
         """Arbitrary features by row of the null model, whatever their order; and the variances."""
@@ -83,39 +95,38 @@ class SmallCentres:
 
     def floored(self, block: Block, tests: Tests, dispersion: float) -> Tests:
         """The tests, changed in place. `dispersion` is noise's variance over its information."""
-        tested = np.flatnonzero(np.isfinite(tests.score))
-        size = max(BATCH_VALUES // len(self.samples), 1)
-        for own in (tested[start : start + size] for start in range(0, len(tested), size)):
-            x = self._centred(block.columns(own).T.take(self.samples, axis=1))
-            least, variance, log_p = self._floors(x, tests.variance[own], tests.log_p[own])
-            for column, floor in zip(tests[3:], (least / dispersion, variance, log_p), strict=True):
-                column[own] = np.fmax(column[own], floor)
+        least, variance, log_p = self._floors(block, tests)
+        for column, floor in zip(tests[3:], (least / dispersion, variance, log_p), strict=True):
+            np.fmax(column, floor, out=column)
         return tests
 
-    def _floors(self, x: Floats, modelled: Floats, log_p: Floats) -> tuple[Floats, ...]:
+    def _floors(self, block: Block, tests: Tests) -> tuple[Floats, ...]:
         """The least credible variances, then the floors under the model's variances and log
         p-values. They are NaN where the model's stand."""
         from scipy.special import log_ndtr
 
-        squares, fourths = self._totals(x * x), self._totals((x * x) ** 2)
-        whole, score = (squares * self.spread).sum(axis=1), (x * self.scores).sum(axis=1)
-        cross = np.einsum("ij,kj->ik", x, self.weighted)
+        sums = block.within(self.members, self.lines, self.powers, tests.n_missing)
+        sums[~np.isfinite(tests.score)] = np.nan
+        squares, whole, of_small, fourths, of_terms, score = sums[:, :6].T
+        cross = np.ascontiguousarray(sums[:, 6:])
         explained = (np.einsum("ij,kj->ik", cross, self.inverse) * cross).sum(axis=1)
         variance = np.minimum((whole - explained) * self.shortfall, whole)
-        n_terms = whole**2 / (fourths * self.fourth).sum(axis=1)
-        n_carriers = squares.sum(axis=1) ** 2 / fourths.sum(axis=1)
-        in_small = 2 * (squares * self.spread * self.is_small).sum(axis=1) > whole
+        n_terms, n_carriers = whole**2 / of_terms, squares**2 / fourths
+        in_small = 2 * of_small > whole
         is_rare = n_carriers < RARE_PROPORTION * self.sizes.sum()
         # Scaling for the covariates would take a few carriers beyond their rarest permutation.
         variance = np.where(is_rare & (2 * variance > whole), whole, variance)
         variance[is_rare & ~in_small] = np.nan
         # The larger of two noisy variances costs power, so a common feature needs a clear excess.
         least = variance / np.where(is_rare, 1.0, 1 + 2 / np.sqrt(n_terms))
-        variance[~is_rare & (modelled >= least)] = np.nan
+        variance[~is_rare & (tests.variance >= least)] = np.nan
         tail = log_ndtr(-abs(score) / np.sqrt(variance))
-        is_far = np.maximum(tail, log_p - np.log(2)) < log_ndtr(-SMALLEST_Z)
-        if len(few := np.flatnonzero(is_far & in_small & (n_terms < ENOUGH))):
-            signed = x[few] * np.sign(score[few, None])
+        is_far = np.maximum(tail, tests.log_p - np.log(2)) < log_ndtr(-SMALLEST_Z)
+        wanted = np.flatnonzero(is_far & in_small & (n_terms < ENOUGH))
+        size = max(BATCH_VALUES // len(self.samples), 1)
+        for few in (wanted[start : start + size] for start in range(0, len(wanted), size)):
+            x = self._centred(block.columns(few).T.take(self.samples, axis=1))
+            signed = x * np.sign(score[few, None])
             parts = [draws(signed[:, rows], self.residuals[rows]) for rows in self.tables]
             scale = whole[few] / variance[few]
             tail[few] = log_permutation_tail(parts, abs(score[few]), whole[few], scale)
