@@ -37,6 +37,7 @@ class Expansion(NamedTuple):
     unit: float = 1.0  # of the linear predictor, in the terms of the reported coefficients
     further: tuple[Block, ...] = ()
     scale_input: int | None = None  # an input by whose exponential the predictor is divided
+    is_concave: bool = True  # as in `Baseline`
 
 
 def real_bounds(cohort: Cohort) -> tuple[Mask, Mask]:

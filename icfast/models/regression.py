@@ -188,6 +188,7 @@ class RegressionLikelihood(SubjectLikelihood):
             *(terms[1 : 1 + k].copy(), -terms[self.mixed_terms], self(theta).information),
             *(estimate.cov, real_bounds(cohort), partial(reduced.shifted, np.r_[1.0, theta[p:]])),
             *(model.baseline.input_unit(0), further, model.baseline.scale_input),
+            model.baseline.is_concave,
         )
 
     def shifted(self, theta: Floats, rows: Indices) -> Callable[[Any], Terms]:

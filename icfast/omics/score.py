@@ -112,7 +112,7 @@ class ScoreTest:
         unweighted = cross if cohort.counts is None else [c / counts for c in cross]
         taken = np.sum(self.cov * inner_products(cross, unweighted))  # from a feature of noise
         self.noise_information = self.total_curvature - taken
-        self.dispersion = self._dispersion(taken)
+        self.dispersion = self._dispersion(taken, at_null.is_concave)
 
     def __call__(self, block: Block) -> Scores:
         probed = block.at(self.panel.probes)
@@ -259,15 +259,23 @@ class ScoreTest:
         """The derivative of a score by log sigma contains the score itself, whose mean is 0.
 
         Left in, it shrinks the variance just where the score is large. Taking it out is the change
-        to concave coordinates, and makes a Weibull's aft and ph tests the same.
+        to concave coordinates, and makes a Weibull's aft and ph tests the same. Any multiple of the
+        score is some such change, so without concave ones each derivative's regression on it goes.
         """
-        if at_null.scale_input is None:
+        weighted, own = self.weights * self.slope, np.zeros(at_null.cross.shape)
+        if not at_null.is_concave:
+            totals = at_null.cross @ self.weights
+            left = at_null.cross[1:] - np.outer(totals[1:] / totals[0], self.curvature)
+            own[1:] = np.outer(left @ weighted / (self.slope @ weighted), self.slope)
+        elif at_null.scale_input is not None:
+            own[at_null.scale_input] = self.slope
+        else:
             return at_null
-        own, ones = np.zeros((2, *at_null.cross.shape))
-        own[at_null.scale_input], ones[0] = self.slope, 1.0
         at_null = at_null._replace(cross=at_null.cross - own)
         if self.null.spec.n_strata == 1 and not self.further:  # the null's own scores sum to 0
             return at_null
+        ones = np.zeros(own.shape)
+        ones[0] = 1.0
         change = inner_products(self._by_parameter(own * self.weights), self._by_parameter(ones))
         information = at_null.information - change - change.T
         cov = free_inverse(information, at_null.cov.diagonal() != 0)
@@ -300,11 +308,12 @@ class ScoreTest:
         places = entries.row, self.samples[entries.col]
         return csc_array((entries.data, places), shape=(matrix.shape[0], self.n_samples))
 
-    def _dispersion(self, taken: float) -> float:
+    def _dispersion(self, taken: float, is_concave: bool) -> float:
         """For a feature of pure noise, its score's variance over its mean information.
 
         Given the outcomes, the first is the sum of squared residuals, as under permutation. The
-        second loses each row's leverage. The ratio counts only if it is clearly more than 1.
+        second loses each row's leverage. In a concave model that is slight, and the ratio counts
+        only if it is clearly more than 1.
         """
         weights, excess = self.weights, self.slope**2 - self.curvature
         if self.is_robust:
@@ -312,7 +321,8 @@ class ScoreTest:
         total, expected = weights @ excess + taken, self.noise_information
         # One wild residual inflates its own standard error too, hence the second limit.
         noise = 2 * np.sqrt(weights @ excess**2)
-        return 1 + total / expected if total > min(noise, TOLERATED_EXCESS * expected) > 0 else 1.0
+        tolerated = min(noise, TOLERATED_EXCESS * expected)
+        return 1 + total / expected if tolerated > 0 and total > tolerated * is_concave else 1.0
 
 
 def _centre_rows(has_lower: Any, has_upper: Any) -> Indices:

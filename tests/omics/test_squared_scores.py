@@ -30,3 +30,23 @@ def test_generalised_gamma_variances_do_not_collapse(monkeypatch, n, size, seed,
         monkeypatch.setattr(RegressionLikelihood, "expansion", lambda *_: None)
     table = icfast.scan(null, rng.normal(size=(n, 300)), refit="none")
     assert table.score_variance.min() > table.score.var() / 4
+
+
+def noise_scan(seed, n, n_features, has_cure=False, **options):
+    """Given the outcomes, features of pure noise have scores of one variance, which they show."""
+    rng = np.random.default_rng(seed)
+    x, last = rng.normal(size=n), rng.integers(4, 12, n)
+    time = 5 * rng.weibull(1.5, n) * np.exp(-x / 3)
+    time[rng.random(n) < 0.3 * has_cure] = np.inf
+    bounds = np.minimum(np.floor(time), last), np.where(time < last, np.ceil(time), np.inf)
+    null = icfast.fit(*bounds, x, cure="1" if has_cure else None, **options)
+    return icfast.scan(null, rng.normal(size=(n, n_features)), refit="none")
+
+
+@pytest.mark.parametrize("family", ["gamma", "gengamma"])
+def test_a_shape_takes_no_more_variance_from_large_scores(family):
+    tables = [noise_scan(seed, 200, 10_000, family=family) for seed in range(4)]
+    for table in tables:
+        is_large = table.score**2 > 7 * table.score.var()
+        assert table.score_variance[is_large].mean() > table.score.var()
+    assert np.mean([table.p_value < 1e-3 for table in tables]) < 1.3e-3

@@ -117,6 +117,11 @@ class Baseline(ABC):
         return self.param_names.index("log_sigma") if "log_sigma" in self.param_names else None
 
     @property
+    def is_concave(self) -> bool:
+        """Whether `concave_form` makes the log-likelihood concave, or nearly so, bar truncation."""
+        return True
+
+    @property
     def can_close_in(self) -> bool:
         """Whether the family has curves that put nearly every event at any one chosen time."""
         return len(self.param_names) > 1

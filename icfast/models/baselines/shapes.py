@@ -87,6 +87,10 @@ class _ShapeBaseline(FamilyBaseline):
                 failure.theta, self.kernel(), falling=falling, cause=cause
             ) from None
 
+    @property
+    def is_concave(self) -> bool:
+        return False
+
     def _maximise(self, solver: Solver, starts: list[Floats]) -> Estimate:
         return solver.maximise(self.kernel(), starts)
 

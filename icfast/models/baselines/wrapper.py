@@ -61,6 +61,10 @@ class Wrapper(Baseline):
         return self.inner.predictor_inputs
 
     @property
+    def is_concave(self) -> bool:
+        return False
+
+    @property
     def can_close_in(self) -> bool:
         return self.inner.can_close_in
 
