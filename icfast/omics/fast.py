@@ -23,7 +23,7 @@ from icfast.omics.panel import shared_property
 from icfast.omics.saddlepoint import Saddlepoint
 from icfast.omics.score import RARE_PROPORTION, Scores, ScoreTest
 from icfast.omics.small_centres import small_centres
-from icfast.omics.squared_scores import is_doubtful
+from icfast.omics.squared_scores import is_doubtful, unflattened
 
 TOLERATED_SHIFT = 0.02  # in z, from filling with the mean; or in the variance, from its cases
 # Moving the filled values in one step errs by about their leverage times the change that it makes.
@@ -152,33 +152,42 @@ class ExpansionTest:
         is_tested = np.isin(scores.status, (OK, SEPARATED))
         score, unit = np.where(is_tested, scores.score, np.nan), self.unit
         scores = scores._replace(score=score)
+        test = self.score_test
         if self.centres is None:  # else their floor serves
             scores = self._borne_out(block, scores)
         variance, log_p = self.saddlepoint(block, scores)
-        variance = np.where(is_tested, variance, np.nan)
-        sums = score / unit, scores.information / unit**2, variance / unit**2
+        information, variance = scores.information, np.where(is_tested, variance, np.nan)
+        if self.centres is None and test.bands is not None:  # the tail needs no such help
+            shown = self._shown(block, scores, is_doubtful(information, scores.expected))
+            information, variance = unflattened(information, variance, shown, test.is_robust)
+        sums = score / unit, information / unit**2, variance / unit**2
         tests = Tests(scores.status, scores.n_missing, *sums, log_p)
         if (centres := self.centres) is None:
             return tests
-        information = self.score_test.noise_information / unit**2
-        return centres.floored(block, tests, centres.noise_variance / information)
+        noise = test.noise_information / unit**2
+        return centres.floored(block, tests, centres.noise_variance / noise)
 
     def _borne_out(self, block: Block, scores: Scores) -> Scores:
         """With no more information lost to the other parameters than the squared scores lose."""
-        test, information = self.score_test, scores.information.copy()
-        doubtful = is_doubtful(information, scores.adjusted) & np.isfinite(scores.score)
+        shown = self._shown(block, scores, is_doubtful(scores.information, scores.adjusted))
+        information = np.fmax(scores.information, np.minimum(shown, scores.adjusted))
+        growth = 1.0 if self.score_test.is_robust else information / scores.information
+        return scores._replace(information=information, variance=scores.variance * growth)
+
+    def _shown(self, block: Block, scores: Scores, doubtful: Mask) -> Floats:
+        """The information that the squared scores show, where it is `doubtful`; or else NaN."""
+        test, shown = self.score_test, np.full(len(doubtful), np.nan)
+        doubtful = doubtful & np.isfinite(scores.score)
         if test.bands is not None:  # a rare feature's information is not the observed one
             doubtful &= scores.carried >= RARE_PROPORTION
         if not doubtful.any():
-            return scores
+            return shown
         with single_threaded_blas():
             for j in np.flatnonzero(doubtful):
                 x = block.columns(np.array([j]))[self.samples, 0] - scores.centre[j]
                 x[np.isnan(x)] = scores.fill[j]
-                shown = test.squared_scores.unexplained(x * test.slope) / test.dispersion
-                information[j] = np.clip(shown, information[j], scores.adjusted[j])
-        growth = 1.0 if test.is_robust else information / scores.information
-        return scores._replace(information=information, variance=scores.variance * growth)
+                shown[j] = test.squared_scores.unexplained(x * test.slope) / test.dispersion
+        return shown
 
     @single_threaded_blas()
     def _filled(self, columns: Floats) -> tuple[Block, Floats]:

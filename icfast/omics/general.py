@@ -25,7 +25,7 @@ from icfast.omics.null_model import NullModel, Tests
 from icfast.omics.panel import shared_property
 from icfast.omics.score import RARE_PROPORTION
 from icfast.omics.small_centres import small_centres
-from icfast.omics.squared_scores import SquaredScores, is_doubtful
+from icfast.omics.squared_scores import SquaredScores, is_doubtful, unflattened
 from icfast.omics.tails import SMALLEST_Z, log_sandwich_tail, log_tail
 from icfast.optimize.newton import maximize
 
@@ -168,7 +168,7 @@ class LikelihoodTest:
             effect, guard = self.widening, -np.inf
             if uses_sandwich:  # as in `design_tails`
                 modelled, unclustered, _ = _score_moments(likelihood, theta, direction)
-                dispersion, jump = self._residuals
+                dispersion, jump, _ = self._residuals
                 effect = dispersion * variance / modelled
                 jump *= np.sum(x**3) / (x @ x) * variance / unclustered
                 guard = log_sandwich_tail(score, variance, jump)
@@ -180,6 +180,9 @@ class LikelihoodTest:
             z = score / np.sqrt(information * effect)
             tail = max(log_tail(z, *saddlepoint, 1 / effect), guard)
         log_p = min(tail + np.log(2), 0.0)
+        if not is_rare and is_doubtful(information, self._residuals[2] * np.mean(x**2)):
+            shown = _score_moments(likelihood, theta, direction)[0]
+            information, variance = unflattened(information, variance, shown, uses_sandwich)
         status = codes.SEPARATED if null.is_separated_by(feature) else codes.OK
         return status, (score / unit, information / unit**2, variance / unit**2, log_p)
 
@@ -194,17 +197,19 @@ class LikelihoodTest:
         return shown if is_doubtful(information, shown) else information
 
     @shared_property
-    def _residuals(self) -> tuple[float, float]:
-        """The residuals' variance over the model's, and their third cumulant over their second."""
-        totals, n = np.zeros(4), len(self.samples)
+    def _residuals(self) -> tuple[float, float, float]:
+        """The residuals' variance over the model's; their third cumulant over their second; and
+        the information in noise of variance 1."""
+        totals, n = np.zeros(5), len(self.samples)
         order = np.random.default_rng(0).permutation(n)  # lest a probe coincide with a covariate
         for k in range(min(N_PROBES, n)):
             x = (order % N_PROBES == k) * 1.0
             likelihood, theta, start, _, (direction,), (unit,) = self._with(x[:, None])
             modelled, second, third = _score_moments(likelihood, theta, direction)
             information = direction @ start.information @ direction
-            totals += information, modelled, second, third / unit / (1 - 2 * x.mean())
-        return totals[1] / totals[0], totals[3] / totals[2]
+            third /= unit * (1 - 2 * x.mean())
+            totals += information, modelled, second, third, x.var() * unit**2
+        return totals[1] / totals[0], totals[3] / totals[2], totals[0] / totals[4]
 
 
 def _score_moments(likelihood: Any, theta: Floats, direction: Floats) -> tuple[float, float, float]:

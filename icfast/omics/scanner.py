@@ -10,7 +10,7 @@ import numpy as np
 from icfast._blas import single_threaded_blas
 from icfast._kernels.threads import map_blocks, thread_count
 from icfast._typing import Floats, Indices, Mask
-from icfast.inference.corrected import source
+from icfast.inference.corrected import has_random_centres, source
 from icfast.inference.levels import as_ratio
 from icfast.inference.residuals import residuals
 from icfast.inputs.aliasing import is_aliased
@@ -90,8 +90,11 @@ class Scanner:
             fit, at = null.full_fit(values[self.samples, 0], n_threads)
             if isinstance(self.tester, LikelihoodTest) and not fit.correction:
                 return 1.0
-            way = residuals(source(fit), "martingale", None)
-            way *= PROBED_Z / np.sqrt(null.weights @ way**2)
+            if isinstance(self.tester, ExpansionTest) and not has_random_centres(fit):
+                way = self.tester.score_test.slope  # under cure, far from the martingale residuals
+            else:
+                way = residuals(source(fit), "martingale", None)
+            way = way * PROBED_Z / np.sqrt(null.weights @ way**2)
             values[self.samples] += np.c_[-way, way]
             ends = [null.full_fit(each, n_threads)[0].coef[at] for each in values[self.samples].T]
         except (ConvergenceError, ValueError):

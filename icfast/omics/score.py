@@ -54,6 +54,7 @@ class Scores(NamedTuple):
     carried: Floats  # (mean |x|)^2 / mean x^2: the carriers' proportion, but for traces of dosage
     fourth: Floats  # the curvature-weighted fourth moment
     explained: Floats  # the sum of squares that the regression takes, beyond the mean's
+    expected: Floats  # about the mean of `adjusted`, if the model is far from concave
     missing_score: Floats  # the sum of the residuals where it is missing
     missing_curvature: Floats
 
@@ -131,6 +132,8 @@ class ScoreTest:
         left = cross[:, self.other] - self.times_other_by_linear(fitted)
         information = adjusted - _dots(self.times_other_cov(left), left)
         carried = (powers[:, 0] / len(self.samples)) ** 2
+        levels = np.ascontiguousarray(cross[:, self.linear[self.null.spec.n_coef :]]).sum(axis=1)
+        explained, usual = abs(square - levels**2 / self.total_curvature - adjusted), adjusted
         if self.bands is None:
             carried *= self.total_curvature / abs(square)
         else:
@@ -139,7 +142,9 @@ class ScoreTest:
                 expected = block.totals(self._expected_roots, centre, in_missing, squared=True)[
                     :, 0
                 ]
-            carried *= self.bands.information.sum() / expected
+            total = self.bands.information.sum()
+            carried *= total / expected
+            usual = expected - total * (products[:, TOTAL] / self.total_count) ** 2 - explained
             kept = 1 - (square - information) / np.maximum(square, expected)
             expected = expected * kept / (1.0 if self.is_robust else self.dispersion)
             information = np.where(carried < RARE_PROPORTION, expected, information)
@@ -165,11 +170,10 @@ class ScoreTest:
             codes.SEPARATED: is_level(probed, centre) & is_one_sided,
         }
         status = np.select(list(causes.values()), list(causes), codes.OK)
-        levels = np.ascontiguousarray(cross[:, self.linear[self.null.spec.n_coef :]]).sum(axis=1)
-        explained = abs(square - levels**2 / self.total_curvature - adjusted)
         sums = score, information, variance, fitted, adjusted, np.ones(len(size))
         missing = present.missing_products[:, SCORE], present.missing_weights[:, 1]
-        return Scores(status, n_missing, centre, fill, *sums, carried, fourth, explained, *missing)
+        moments = carried, fourth, explained, usual
+        return Scores(status, n_missing, centre, fill, *sums, *moments, *missing)
 
     def times(self, factor: Floats) -> ScoreTest:
         """The test of each feature's product with `factor`, which has a value for each sample.

@@ -23,6 +23,15 @@ def is_doubtful(information: Any, before: Any) -> Mask:
     return information < (1 - MOST_TAKEN) * before
 
 
+def unflattened(information: Any, variance: Any, shown: Any, is_robust: bool) -> tuple[Any, Any]:
+    """For a likelihood that is flat at the null, but not along the whole way to its maximum.
+
+    The variance is that `shown` by the squared scores, if a number, and a step takes half of that.
+    """
+    growth = 1.0 if is_robust else np.fmax(shown / information, 1.0)
+    return np.fmax(information, (1 - MOST_TAKEN) * shown), variance * growth
+
+
 class SquaredScores:
     """`scores` are the null parameters', as stacked matrices of (parameters, rows)."""
 

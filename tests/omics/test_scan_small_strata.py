@@ -97,3 +97,15 @@ def test_competing_risks_in_strata_without_covariates():
     causes = np.where(data["upper"] < np.inf, 1 + np.arange(N) // 15 % 2, 0)
     fit = icfast.fit_competing(**data | {"strata": np.arange(N) % 15}, cause=causes)
     assert icfast.scan(fit.on_transition(1), variants[:, :2], refit="none").p_value.notna().all()
+
+
+def test_coefficients_under_cure_are_on_the_scale_of_the_fit():
+    rng, centre = np.random.default_rng(2), np.arange(600) // 10
+    variants, last = rng.binomial(2, 0.3, (600, 30)), rng.integers(4, 12, 600)
+    risk = rng.normal(0, 0.7, 60)[centre] + 0.2 * (variants[:, :M] - 0.6).sum(axis=1)
+    time = np.where(rng.random(600) < 0.3, np.inf, 5 * rng.weibull(1.5, 600) * np.exp(-risk / 1.5))
+    bounds = np.minimum(np.floor(time), last), np.where(time < last, np.ceil(time), np.inf)
+    X = np.c_[rng.normal(size=600), np.eye(60)[centre, 1:]]
+    null = icfast.fit(*bounds, X, cure="1", model="ph")
+    step, fitted = (icfast.scan(null, variants, refit=how).coef for how in ("none", "all"))
+    assert_allclose(step @ fitted / (step @ step), 1, atol=0.2)

@@ -50,3 +50,9 @@ def test_a_shape_takes_no_more_variance_from_large_scores(family):
         is_large = table.score**2 > 7 * table.score.var()
         assert table.score_variance[is_large].mean() > table.score.var()
     assert np.mean([table.p_value < 1e-3 for table in tables]) < 1.3e-3
+
+
+@pytest.mark.parametrize(("family", "n_features"), [("weibull", 5_000), ("cox", 600)])
+def test_variances_under_cure_do_not_collapse(family, n_features):
+    table = noise_scan(0, 150, n_features, has_cure=True, family=family)
+    assert table.score_variance.min() > table.score.var() / 3
