@@ -20,6 +20,7 @@ LEAST_L1_RATIO = 1e-3  # below this, a path starts as ridge does
 FIRST_GAIN = 1e-3  # in log-likelihood per subject
 PATIENCE = 10  # penalties of steady decline, after which a cross-validated path may end
 HOPELESS = 0.25  # held-out log-likelihood per subject, below that at the first penalty
+NO_MAXIMUM = "No maximum was found"
 
 
 def follow(
@@ -44,7 +45,7 @@ def follow(
             if (theta := solver.advance(tracks, gradients, alpha)) is None:
                 where = ", on all rows or without one fold" if folds else ""
                 reason = (
-                    f"No maximum was found at alpha={alpha:.4g}{where}: a coefficient, the scale "
+                    f"{NO_MAXIMUM} at alpha={alpha:.4g}{where}: a coefficient, the scale "
                     "or part of the baseline runs to 0 or infinity."
                 )
                 break
@@ -61,8 +62,6 @@ def follow(
     if not points:
         raise ConvergenceError(
             f"{reason} Use larger alphas, more folds, a simpler family or fewer covariates."
-            + " Pass strata of a few subjects each as cluster instead."
-            * (solver.model.n_strata > 1)
         )
     return Path(
         solver, points, scored.sum(axis=1), int((scored < held_out).any(axis=0).sum()), reason

@@ -9,6 +9,7 @@ With n subjects and standardised coefficients b, each fit maximises
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -24,10 +25,12 @@ from icfast.inputs.numbers import as_floats
 from icfast.inputs.reading import read_cohort
 from icfast.inputs.tables import look_up, read_data
 from icfast.models.families import choose_family
-from icfast.penalised.descent import follow
+from icfast.optimize.newton import ConvergenceError
+from icfast.penalised.descent import NO_MAXIMUM, follow
 from icfast.penalised.disclosure import with_aggregated_times, with_aggregated_transforms
 from icfast.penalised.folds import held_out_weights
 from icfast.penalised.result import Path
+from icfast.penalised.small_strata import SmallStrataSolver, has_sparse_stratum, has_tiny_strata
 from icfast.penalised.solver import PathSolver
 
 MAX_ALPHAS = 10_000
@@ -87,7 +90,8 @@ def fit_path(
     counts, sampling_weights, offset, entry, cutoff, n_threads
         As in `fit`.
     strata : array-like, optional
-        As in `fit`. The model is then proportional hazards or odds, and by default so.
+        As in `fit`. The model is then proportional hazards or odds, and by default so. Strata
+        too small for baselines of their own share one shape, and have random levels.
     missing : {"mean", "raise", "drop"}
         By default a penalised feature's missing values are replaced by its mean, here and in
         predictions, and any others are refused. The other choices are as in `fit`.
@@ -155,7 +159,15 @@ def fit_path(
     times = with_aggregated_times(cohort) if "knots" in source.options else cohort
     baseline = source.for_cohort(family, model, times, **options)
     solver = PathSolver.for_cohort(baseline, cohort, encoding, exempt, float(l1_ratio), n_threads)
-    return follow(solver, held_out, penalties, n_alphas, alpha_min_ratio)
+    settings = held_out, penalties, n_alphas, alpha_min_ratio
+    if not has_tiny_strata(solver):
+        if not has_sparse_stratum(solver):
+            return follow(solver.at_null(), *settings)
+        with suppress(ConvergenceError):  # one stratum's shape may run to infinity
+            path = follow(solver.at_null(), *settings)
+            if not str(path.stop_reason).startswith(NO_MAXIMUM):
+                return path
+    return follow(SmallStrataSolver.of(solver), *settings)
 
 
 def _stratified_model(family: str, models: tuple[str, ...], wanted: str | None) -> str:

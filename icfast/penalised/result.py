@@ -167,6 +167,8 @@ class Path(Printable):
             f"{len(self.names):,} columns, {len(self.alphas)} penalties from "
             f"{self.alphas[0]:.4g} to {self.alphas[-1]:.4g}."
         ]
+        if self._solver.note:
+            lines.append(self._solver.note)
         if self.n_dropped:
             lines.append(f"{self.n_dropped:,} rows with missing values were dropped.")
         if self.n_filled:

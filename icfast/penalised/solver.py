@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -46,6 +46,8 @@ class PathSolver:
     n_filled: int
     limit: Limit | None  # of the fit without the penalised columns, which no penalty bounds
 
+    note: ClassVar[str] = ""  # for the printout
+
     @classmethod
     def for_cohort(
         cls,
@@ -71,15 +73,19 @@ class PathSolver:
                 "X has no column to penalise: all are constant or unpenalised. Use icfast.fit."
             )
         model = ParametricModel.for_cohort(baseline, cohort, encoding, scaling)
-        null = fit_model(*_with_columns(model, cohort, unpenalised), n_threads)
-        rotation = (
-            _rotate(model, cohort, penalised) if l1_ratio == 0 and len(penalised) > n else None
-        )
+        columns = penalised, unpenalised
+        return cls(model, cohort, *columns, l1_ratio, np.empty(0), None, n_threads, n_filled, None)
+
+    def at_null(self) -> Self:
+        """With the fit without the penalised columns, from which a path starts."""
+        model, cohort, unpenalised = self.model, self.cohort, self.unpenalised
+        null = fit_model(*with_columns(model, cohort, unpenalised), self.n_threads)
+        is_wide_ridge = self.l1_ratio == 0 and len(self.penalised) > len(cohort)
+        rotation = _rotate(model, cohort, self.penalised) if is_wide_ridge else None
         limit, size = null.spec.limit, len(model.param_names)
         if limit is not None:
-            limit = limit.of_parameters(np.append(unpenalised, np.arange(p, size)), size)
-        columns, theta = (penalised, unpenalised), null.estimate.theta
-        return cls(model, cohort, *columns, l1_ratio, theta, rotation, n_threads, n_filled, limit)
+            limit = limit.of_parameters(np.append(unpenalised, np.arange(model.n_coef, size)), size)
+        return replace(self, null_theta=null.estimate.theta, rotation=rotation, limit=limit)
 
     @property
     def candidates(self) -> Indices:
@@ -101,7 +107,7 @@ class PathSolver:
         found = np.zeros(len(weights), bool)
         if not len(self.unpenalised) and self.model.n_strata == 1:
             return found
-        model, rows = _with_columns(self.model, self.cohort, self.unpenalised)
+        model, rows = with_columns(self.model, self.cohort, self.unpenalised)
         with suppress(NotConverged):  # the path will say so
             likelihood = model.likelihood(replace(rows, counts=weights), self.n_threads)
             if (limit := estimate_or_limit(model, likelihood)[0].limit) is not None:
@@ -166,7 +172,7 @@ class PathSolver:
             missed = ~working & (abs(gradients) > lasso + tolerance(alpha))
             working |= missed
             pending = np.flatnonzero(missed.any(axis=1)).tolist()
-        theta = self._theta(tracks[0].solution)
+        theta = self._theta(tracks[0])
         return theta if np.isfinite(theta).all() else None  # the baseline may have become flat
 
     def _needs_a_penalty(self) -> bool:
@@ -179,8 +185,8 @@ class PathSolver:
             return True
         return limit is not None and bool((abs(limit.signs) == 1).any())
 
-    def _theta(self, solution: Solution) -> Floats:
-        q, coef = len(self.unpenalised), np.zeros(self.model.n_coef)
+    def _theta(self, track: Track) -> Floats:
+        q, coef, solution = len(self.unpenalised), np.zeros(self.model.n_coef), track.solution
         if self.rotation is None:
             coef[:] = solution.coef
         else:
@@ -234,7 +240,7 @@ def _fill_with_means(cohort: Cohort, names: list[str], penalised: Mask) -> int:
     return fill_missing(X, means, penalised, names, cohort)
 
 
-def _with_columns(
+def with_columns(
     model: ParametricModel, cohort: Cohort, columns: Indices
 ) -> tuple[ParametricModel, Cohort]:
     """Without what calls for robust errors, which a path does not give."""

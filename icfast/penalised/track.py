@@ -42,13 +42,16 @@ class Track:
         start: Solution,
     ) -> None:
         self.likelihood, self.l1_ratio = likelihood, l1_ratio
-        self.solution = self._previous = start
         self.bounded, self.held = np.zeros((2, len(start.shared)), bool)
         first = len(start.shared) - len(form.intercepts)
         self.bounded[first:][list(form.bounded)] = self.held[first:][list(form.held)] = True
         self.damping = 0.0  # carried from step to step, as finding it takes several solves
+        self.move_to(start)
+
+    def move_to(self, start: Solution) -> None:
+        self.solution = self._previous = start
         used = np.flatnonzero(start.coef)
-        self.expansion = likelihood(used, start.coef[used], start.shared)
+        self.expansion = self.likelihood(used, start.coef[used], start.shared)
 
     def solve(self, alpha: float, columns: Indices) -> bool:
         """Meet the optimality conditions on `columns`, which hold all that are in use."""
