@@ -136,6 +136,7 @@ FURTHER = {
     "factor-rare": Scenario(rare_in_siblings, 400, 0.6, 3.0, level_size=4),
     "sibships-rare": Scenario(rare_in_siblings, 600, 0.3, 3.0, "clusters", stratum_size=4),
     "strata-of-30": Scenario(common, 300, 0.6, 0.5, stratum_size=30),
+    "100-subjects": Scenario(common, 100, 0.6, 1.0),
 }
 
 

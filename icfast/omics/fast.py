@@ -21,9 +21,10 @@ from icfast.omics.missing import Filler
 from icfast.omics.null_model import COLLINEAR, NO_INFORMATION, OK, SEPARATED, NullModel, Tests
 from icfast.omics.panel import shared_property
 from icfast.omics.saddlepoint import Saddlepoint
-from icfast.omics.score import RARE_PROPORTION, Scores, ScoreTest
+from icfast.omics.score import RARE_PROPORTION, TOLERATED_EXCESS, Scores, ScoreTest
 from icfast.omics.small_centres import small_centres
 from icfast.omics.squared_scores import is_doubtful, unflattened
+from icfast.omics.tails import SMALLEST_Z
 
 TOLERATED_SHIFT = 0.02  # in z, from filling with the mean; or in the variance, from its cases
 # Moving the filled values in one step errs by about their leverage times the change that it makes.
@@ -169,7 +170,12 @@ class ExpansionTest:
 
     def _borne_out(self, block: Block, scores: Scores) -> Scores:
         """With no more information lost to the other parameters than the squared scores lose."""
-        shown = self._shown(block, scores, is_doubtful(scores.information, scores.adjusted))
+        doubtful = is_doubtful(scores.information, scores.adjusted)
+        # Gamma shapes take a noisy amount, and that scales the tail.
+        if not self.score_test.is_concave and self.score_test.bands is None:
+            is_far = scores.score**2 > SMALLEST_Z**2 * scores.variance
+            doubtful |= is_far & (scores.information < (1 - TOLERATED_EXCESS) * scores.adjusted)
+        shown = self._shown(block, scores, doubtful)
         information = np.fmax(scores.information, np.minimum(shown, scores.adjusted))
         growth = 1.0 if self.score_test.is_robust else information / scores.information
         return scores._replace(information=information, variance=scores.variance * growth)

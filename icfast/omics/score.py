@@ -78,7 +78,7 @@ class ScoreTest:
                 "null_fit leaves a feature nothing to explain: it has no events, or reproduces "
                 "every row. Check lower and upper, or use fewer covariates and strata."
             )
-        self.is_robust = needs_sandwich(cohort)
+        self.is_robust, self.is_concave = needs_sandwich(cohort), at_null.is_concave
         at_null, self._by_input = self._arrange(at_null), at_null.scores
 
         counts = cohort.row_counts()
@@ -113,7 +113,7 @@ class ScoreTest:
         unweighted = cross if cohort.counts is None else [c / counts for c in cross]
         taken = np.sum(self.cov * inner_products(cross, unweighted))  # from a feature of noise
         self.noise_information = self.total_curvature - taken
-        self.dispersion = self._dispersion(taken, at_null.is_concave)
+        self.dispersion = self._dispersion(taken)
 
     def __call__(self, block: Block) -> Scores:
         probed = block.at(self.panel.probes)
@@ -312,7 +312,7 @@ class ScoreTest:
         places = entries.row, self.samples[entries.col]
         return csc_array((entries.data, places), shape=(matrix.shape[0], self.n_samples))
 
-    def _dispersion(self, taken: float, is_concave: bool) -> float:
+    def _dispersion(self, taken: float) -> float:
         """For a feature of pure noise, its score's variance over its mean information.
 
         Given the outcomes, the first is the sum of squared residuals, as under permutation. The
@@ -326,7 +326,8 @@ class ScoreTest:
         # One wild residual inflates its own standard error too, hence the second limit.
         noise = 2 * np.sqrt(weights @ excess**2)
         tolerated = min(noise, TOLERATED_EXCESS * expected)
-        return 1 + total / expected if tolerated > 0 and total > tolerated * is_concave else 1.0
+        is_clear = tolerated > 0 and total > (tolerated if self.is_concave else 0.0)
+        return 1 + total / expected if is_clear else 1.0
 
 
 def _centre_rows(has_lower: Any, has_upper: Any) -> Indices:

@@ -56,3 +56,9 @@ def test_a_shape_takes_no_more_variance_from_large_scores(family):
 def test_variances_under_cure_do_not_collapse(family, n_features):
     table = noise_scan(0, 150, n_features, has_cure=True, family=family)
     assert table.score_variance.min() > table.score.var() / 3
+
+
+def test_generalised_gamma_holds_its_level_with_100_subjects():
+    rng, scenario = np.random.default_rng(0), study.FURTHER["100-subjects"]
+    n_tests, (ratio, _), _ = study.false_positives(rng, scenario, "gengamma", 120_000)
+    assert n_tests > 80_000 and 0.4 < ratio < 1
