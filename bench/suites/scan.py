@@ -151,6 +151,12 @@ def clustered(data: Data) -> Callable:
     return partial(icfast.scan, null, columns(n, "float64", "F"))
 
 
+def in_strata(data: Data) -> Callable:
+    n = len(data["X"])
+    null = icfast.fit(**data, strata=np.random.default_rng(3).permutation(n) // 50, model="ph")
+    return partial(icfast.scan, null, columns(n, "int8", "F"))
+
+
 def of_sets(name: str, missing: float, by_set: bool = True) -> Python:
     """Variants of frequency 3e-5 to 0.01 in a .bed file."""
 
@@ -238,6 +244,12 @@ CASES = [
             of_file("icfast", ".bed", N_FEATURES, False, interaction="x0"),
             of_file("icfast, main effects", ".bed", N_FEATURES, False),
         ],
+    ),
+    Case(
+        f"scan 20,000 x {N_FEATURES:,}, int8, in strata of 50",
+        partial(cohort, p=10),
+        20_000,
+        [Python("icfast", in_strata), dense("icfast, no strata", "int8")],
     ),
     stored_case("HDF5 in chunks of rows", False),
     stored_case("backed compressed rows", True),
