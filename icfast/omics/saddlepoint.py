@@ -89,7 +89,9 @@ class Saddlepoint:
 
     def _departures(self, block: Block, scores: Scores, j: int) -> tuple[Indices, Floats]:
         """The rows where a rare feature leaves its centre, or else all rows; and by how much."""
-        panel, (samples, x) = self.test.panel, block.departures(j, scores.centre[j])
+        # A common feature is quicker to read whole than by its carriers.
+        kind = Block if scores.carried[j] >= RARE_PROPORTION else type(block)
+        panel, (samples, x) = self.test.panel, kind.departures(block, j, scores.centre[j])
         if scores.n_missing[j]:
             x[np.isnan(x)] = scores.fill[j]
         most = RARE_PROPORTION * len(panel.samples)

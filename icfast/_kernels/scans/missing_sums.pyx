@@ -16,7 +16,7 @@ from icfast._kernels.scans.feature_sums cimport load
 cnp.import_array()
 
 cdef enum:
-    WORDS = 64  # of a bit for each sample
+    WORDS = 32  # of a bit for each sample
     TILE = 64 * WORDS  # samples whose rows of the table stay cached while every feature visits them
     AT_ONCE = 3  # marks taken from a word in one round
     AHEAD = 4  # features that are on their way from memory
