@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icfast.inputs.cohort import SAMPLING, Cohort
+from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import Encoding
 from icfast.models.base import Model
 from icfast.models.baselines.base import Baseline, Merged
@@ -105,13 +105,7 @@ def read_model(saved: Section) -> tuple[Model, Jumps | None]:
         from icfast.models.frailty.shared import read_truncation
 
         own = state.section("frailty")
-        windows = {SAMPLING["entry"], SAMPLING["cutoff"]}
-        is_truncated = "sampling" in saved.values and any(
-            str(words) in windows for words in saved.typed("sampling", list)
-        )
-        truncation = read_truncation(
-            own.values.get("truncation", "groups" if is_truncated else None)
-        )
+        truncation = read_truncation(own.values.get("truncation"))
         model = _with_frailty(model, own.typed("distribution", str), truncation)
 
     return _with_held(model, saved), jumps

@@ -8,7 +8,6 @@ from scipy.special import logsumexp
 
 import icfast
 from icfast.inference import between_within
-from icfast.saving.contents import read_fit, write_fit
 from tests.fitting.frailty import studies
 from tests.fitting.frailty.studies import assert_is_maximum_of, fit, slopes, study, weibull_terms
 
@@ -117,10 +116,8 @@ def test_the_default_follows_the_median_subject():
 def test_a_saved_fit_keeps_its_truncation(truncation, tmp_path):
     result, path = fit(CENTRES, entry="entry", frailty_truncation=truncation), tmp_path / "fit.json"
     result.save(path)
-    saved = write_fit(result)
-    assert saved["baseline"]["frailty"].pop("truncation") == truncation
-    assert read_fit(saved).spec.truncation == "groups"
     loaded = icfast.load(path)
+    assert loaded.spec.truncation == truncation
     assert str(loaded) == str(result)
     loaded = loaded.with_rows("lower", "upper", "x + z", data=CENTRES, frailty="g", entry="entry")
     assert_allclose(loaded.random_effects(), result.random_effects(), atol=1e-6)
