@@ -18,7 +18,7 @@ from icfast.inputs.cohort import Cohort
 from icfast.inputs.matrices import CodedMatrix
 from icfast.models.estimate import Control, Estimate, NotConverged
 from icfast.models.layout import Block, Layout
-from icfast.optimize.active_set import maximize_holding
+from icfast.optimize.active_set import BoundedPoint, maximize_holding
 from icfast.optimize.extrapolation import Extrapolation
 from icfast.optimize.multistart import Multistart, is_worth_searching
 from icfast.optimize.newton import Evaluator, Optimum, P, maximize
@@ -32,6 +32,8 @@ WARM_TOLERANCE = 1e-7
 QUADRATURE_TOLERANCE = 1e-5  # a step of this size leaves an error below that of an integral
 GUESS_EVERY = 4  # a Hessian from one tile in this many costs a gradient, and saves several
 WIDE = 60  # parameters from which a dozen gradients cost less than three Hessians
+
+Bounds = tuple[Mask, Mask] | None  # the parameters that may not be negative, and those held
 
 
 class KernelLikelihood(Evaluator, Protocol):
@@ -138,22 +140,22 @@ class Solver:
         """Under a ridge, any point that was reached serves, and needs no covariance."""
         return Estimate(theta, np.zeros((len(theta),) * 2), value, self.n_iter)
 
-    def run(self, evaluate: Callable[..., P], starts: Iterable[Floats]) -> Optimum[P]:
-        """As `maximise`, for an `Evaluator` of any kind of point, and wherever it ends."""
+    def run(self, evaluate: Any, starts: Iterable[Floats], bounds: Bounds = None) -> Optimum[Any]:
+        """As `maximise`, for any `Evaluator`, and wherever it ends."""
         for attempt, start in enumerate(starts):
-            optimum = None if attempt else self._from_warm_start(evaluate, start)
-            optimum = optimum or maximize(evaluate, start, **self.control.limits())
+            optimum = None if attempt else self._from_warm_start(evaluate, start, bounds)
+            optimum = optimum or maximize(_within(bounds, evaluate), start, **self.control.limits())
             if optimum.n_iter:
                 break
         assert optimum is not None
         self.n_iter += optimum.n_iter
         return optimum
 
-    def _from_warm_start(self, evaluate: Callable[..., P], start: Floats) -> Optimum[P] | None:
+    def _from_warm_start(self, evaluate: Any, start: Floats, bounds: Bounds) -> Optimum[Any] | None:
         if self.n_rows < max(WARM_START_ROWS, 8 * WARM_START_EVERY * len(start)):
             return None
         on_sample = partial(evaluate, every=WARM_START_EVERY)
-        rough = maximize(on_sample, start, max_iter=40, tolerance=0.02)
+        rough = maximize(_within(bounds, on_sample), start, max_iter=40, tolerance=0.02)
         if not rough.converged:
             return None
         if self.rough:
@@ -161,18 +163,15 @@ class Solver:
         is_exact = self.likelihood.cohort.origin_window is None
         tolerance = WARM_TOLERANCE if is_exact else QUADRATURE_TOLERANCE
         limits = self.control.limits(max_iter=50, tolerance=tolerance)
-        if not isinstance(rough.point, Quadratic):  # it has bounds
-            optimum = maximize(evaluate, rough.params, **limits)
-            return optimum if optimum.converged else None
-        whole: Any = evaluate
         closer, n_dense = rough.params, self._n_dense(len(start))
-        if n_dense >= WIDE:
-            closer = self._by_gradients(whole, closer)
+        if n_dense >= WIDE and bounds is None:
+            closer = self._by_gradients(evaluate, closer)
         elif n_dense == len(start):  # a sample says too little of a rare level or stratum
-            whole = Extrapolation(whole, partial(whole, every=WARM_START_EVERY))
-            closer = maximize(whole, closer, max_iter=5, tolerance=0.002, is_near=True).params
-            whole.tolerance = limits["tolerance"]
-        optimum = maximize(whole, closer, is_near=True, **limits)
+            evaluate = Extrapolation(evaluate, on_sample)
+            nearby = _within(bounds, evaluate)
+            closer = maximize(nearby, closer, max_iter=5, tolerance=0.002, is_near=True).params
+            evaluate.tolerance = limits["tolerance"]
+        optimum = maximize(_within(bounds, evaluate), closer, is_near=True, **limits)
         return optimum if optimum.converged else None
 
     def _by_gradients(self, evaluate: Evaluator, start: Floats) -> Floats:
@@ -187,6 +186,12 @@ class Solver:
         X, n_covariates = self.likelihood.cohort.covariates, self.n_coef + self.n_further
         n_coded = len(X.columns) if isinstance(X, CodedMatrix) else 0
         return n_covariates - n_coded + (size - n_covariates) // self.n_strata
+
+
+def _within(bounds: Bounds, evaluate: Callable[[Floats], Quadratic]) -> Callable[[Floats], Any]:
+    if bounds is None:
+        return evaluate
+    return partial(BoundedPoint, cast(Evaluator, lambda theta, *_: evaluate(theta)), *bounds)
 
 
 def is_flat(cov: Floats, optimum: Optimum[P]) -> bool:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import icfast
 from icfast import reference
+from icfast.models.regression import RegressionLikelihood
 from tests.cohorts import jacobian, visit_cohort
 from tests.every_model import WHOLE_LINE, every_model
 
@@ -238,6 +239,24 @@ def test_extrapolating_by_a_sample_costs_no_accuracy(oddity):
     elif oddity == "periodic":  # the sample's rows are unlike the others
         X[row // 256 % 16 == 0] *= 2
     fit = icfast.fit(lower, upper, X)
+    point = fit.spec.likelihood(fit.cohort)(fit.estimate.theta)
+    assert_allclose(point.newton_step()[0], 0, atol=1e-10)
+    assert_allclose(fit.estimate.cov.diagonal(), point.covariance().diagonal(), rtol=1e-6)
+    assert_allclose(fit.loglik, point.value, rtol=1e-13)
+
+
+@pytest.mark.parametrize("family", ["spline", "piecewise"])
+def test_extrapolating_within_bounds_saves_passes_and_costs_no_accuracy(family, monkeypatch):
+    lower, upper, X = visit_cohort(200_000, 3)
+    passes, sums = [], RegressionLikelihood.sums
+
+    def counted(self, theta, weights, order=2, every=1):
+        passes.append(every == 1 and len(theta) > 4)  # not the piecewise model's exponential start
+        return sums(self, theta, weights, order, every)
+
+    monkeypatch.setattr(RegressionLikelihood, "sums", counted)
+    fit = icfast.fit(lower, upper, X, family=family)
+    assert sum(passes) <= 3
     point = fit.spec.likelihood(fit.cohort)(fit.estimate.theta)
     assert_allclose(point.newton_step()[0], 0, atol=1e-10)
     assert_allclose(fit.estimate.cov.diagonal(), point.covariance().diagonal(), rtol=1e-6)

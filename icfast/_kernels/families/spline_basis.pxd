@@ -24,6 +24,13 @@ cdef struct Ordinates:
     double right
 
 
+cdef struct Parts:
+    # What a span adds to its own coefficient's curve, and to its neighbours'.
+    double before[TILE]
+    double own[TILE]
+    double after[TILE]
+
+
 cdef inline void place_bounds(Tile* tile, double per_unit, LogBounds* out) noexcept nogil:
     cdef Py_ssize_t i
     cdef double[TILE] units, y_upper
@@ -58,10 +65,13 @@ cdef inline void spline_basis(
 ) noexcept nogil:
     """Each curve at the start, measured from the knot at 0; and its gain over the width, or its
     slope at a point. The width is shared out among the spans, so a narrow one keeps its digits."""
-    cdef Py_ssize_t i, m, at, last = (n_spans - 1) * TILE
+    cdef Py_ssize_t i, m, at, last = (n_spans - 1) * TILE, n_rising = 0
     cdef double left, right, length, per_length, to_before, to_after, y, w, s, part
     cdef bint below
-    cdef Ordinates[TILE] whole, gain
+    cdef Ordinates gain
+    cdef Parts parts
+    for i in range(n):  # a tile of survival probabilities has none
+        n_rising += bounds.width[i] + bounds.point[i] != 0.0
     for m in range(n_spans):
         for i in range(m * TILE, m * TILE + n):
             level[i] = rise[i] = 0.0
@@ -81,27 +91,37 @@ cdef inline void spline_basis(
         to_before = length / (right - knots[m - 1]) if m else 0.0
         to_after = length / (knots[m + 2] - left) if m < n_spans - 1 else 0.0
         for i in range(n):
+            s = _clip((bounds.start[i] - left) * per_length, 1.0)
+            _split(_integral(s, below, (s - below) * length), to_before, to_after, &parts, i)
+        _share(&parts, m > 0, m < n_spans - 1, n, level + at)
+        if not n_rising:
+            continue
+        for i in range(n):
             y, w = bounds.start[i], bounds.width[i]
             s = _clip((y - left) * per_length, 1.0)
-            whole[i] = _integral(s, below, (s - below) * length)
             part = _clip(right - y, w) - _clip(left - y, w)
             part += bounds.point[i] if (left <= y) & (y < right) else 0.0
-            gain[i] = _integral(s, _clip((y - left + w) * per_length, 1.0), part)
-        _share(whole, to_before, to_after, n, level + at)
-        _share(gain, to_before, to_after, n, rise + at)
+            gain = _integral(s, _clip((y - left + w) * per_length, 1.0), part)
+            _split(gain, to_before, to_after, &parts, i)
+        _share(&parts, m > 0, m < n_spans - 1, n, rise + at)
+
+
+cdef inline void _split(
+    Ordinates weights, double to_before, double to_after, Parts* parts, Py_ssize_t i
+) noexcept nogil:
+    parts.before[i], parts.after[i] = weights.left * to_before, weights.right * to_after
+    parts.own[i] = (
+        weights.left * (1.0 - to_before) + weights.middle + weights.right * (1.0 - to_after)
+    )
 
 
 cdef inline void _share(
-    const Ordinates* weights, double to_before, double to_after, Py_ssize_t n, double* own
+    const Parts* parts, bint has_before, bint has_after, Py_ssize_t n, double* own
 ) noexcept nogil:
-    """Add a span's ordinates to its own coefficient's curve and to its neighbours'."""
     cdef Py_ssize_t i
     for i in range(n):
-        own[i] += (
-            weights[i].left * (1.0 - to_before) + weights[i].middle
-            + weights[i].right * (1.0 - to_after)
-        )
-    for i in range(n if to_before > 0.0 else 0):
-        own[i - TILE] += weights[i].left * to_before
-    for i in range(n if to_after > 0.0 else 0):
-        own[i + TILE] += weights[i].right * to_after
+        own[i] += parts.own[i]
+    for i in range(n if has_before else 0):
+        own[i - TILE] += parts.before[i]
+    for i in range(n if has_after else 0):
+        own[i + TILE] += parts.after[i]

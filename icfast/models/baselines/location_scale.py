@@ -7,9 +7,8 @@ concave (Burridge 1981, JRSS B 43), so it is maximised there.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,9 +24,8 @@ from icfast.distributions.links import LINKS
 from icfast.inputs.cohort import Cohort
 from icfast.models.baselines.base import FAR_LEVEL, NOBODY_LEFT, ConcaveForm, FamilyBaseline, Merged
 from icfast.models.estimate import Estimate, NotConverged
-from icfast.models.solver import Solver
+from icfast.models.solver import Bounds, KernelLikelihood, Solver
 from icfast.models.state import Section
-from icfast.optimize.active_set import BoundedPoint
 from icfast.optimize.multistart import Multistart
 from icfast.optimize.newton import Optimum
 
@@ -200,8 +198,8 @@ class LocationScaleBaseline(FamilyBaseline):
 
     def _under_ridge(self, first: Solver, solver: Solver, slopes: Sequence[int]) -> Estimate:
         """A small stratum's best curve may be flat, or a step."""
-        evaluate = _with_rising_slopes(first, self._kernel(Form.LINEAR), slopes)
-        optimum = first.run(evaluate, self._starts(solver))
+        evaluate, bounds = _with_rising_slopes(first, self._kernel(Form.LINEAR), slopes)
+        optimum = first.run(evaluate, self._starts(solver), bounds)
         concave, p, at = optimum.params, solver.n_coef, list(slopes)
         if not self._has_two_stages(solver):
             concave[at] = np.maximum(concave[at], FLAT**2)
@@ -264,10 +262,10 @@ class LocationScaleBaseline(FamilyBaseline):
 
 def _with_rising_slopes(
     solver: Solver, kernel: LocationScale, slopes: Sequence[int]
-) -> Callable[..., BoundedPoint]:
+) -> tuple[KernelLikelihood, Bounds]:
     is_slope = np.isin(np.arange(solver.n_coef + 2 * solver.n_strata), slopes)
     evaluate = solver.evaluator(kernel, is_slope.astype(float))
-    return partial(BoundedPoint, evaluate, is_slope, np.zeros_like(is_slope))
+    return evaluate, (is_slope, np.zeros_like(is_slope))
 
 
 def _log_times(cohort: Cohort) -> Floats:
@@ -287,10 +285,10 @@ def _maximise_with_rising_slopes(
     evaluate = solver.evaluator(kernel)
     if not evaluate(0 * start, 0).value > -np.inf:
         return None
-    bounded = _with_rising_slopes(solver, kernel, slopes)
+    ridged, bounds = _with_rising_slopes(solver, kernel, slopes)
 
     def solve(start: Floats) -> Optimum:
-        return solver.run(bounded, [start])
+        return solver.run(ridged, [start], bounds)
 
     search = Multistart(solve, solve(0 * start), solver.subject_weight)
     best = search.start_from(steepness * start for steepness in (1, 4, 16))

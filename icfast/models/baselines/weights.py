@@ -21,7 +21,6 @@ from icfast._typing import Floats, Mask
 from icfast.models.estimate import Estimate, NotConverged
 from icfast.models.layout import Layout
 from icfast.models.solver import Solver, is_flat
-from icfast.optimize.active_set import BoundedPoint
 from icfast.optimize.derivatives import complex_step
 from icfast.optimize.multistart import is_worth_searching
 from icfast.optimize.newton import Optimum
@@ -93,7 +92,7 @@ class Weights:
         evaluate: Any = own.evaluator(kernel, 1.0 * is_weight)
         if self.is_integrated or solver.likelihood.cohort.origin_window is not None:
             evaluate = partial(_off_zero, evaluate, is_weight)
-        optimum = solver.run(partial(BoundedPoint, evaluate, is_weight, held), starts)
+        optimum = solver.run(evaluate, starts, (is_weight, held))
         point, params = optimum.point, optimum.params
 
         to_standardised = partial(self.theta, layout=layout)

@@ -150,7 +150,7 @@ def _search(solver: Solver, likelihood: Any, start: Floats, held: Mask) -> Optim
     if likelihood.n_rows >= WARM_START_ROWS:
         rough, likelihood = likelihood.for_search()
         first = replace(solver, control=Control(None, MAX_ITER, NEAR))
-        near = first.run(partial(BoundedPoint, rough, unbounded, held), [start])
+        near = first.run(rough, [start], (unbounded, held))
         start, solver.n_iter = near.params if near.converged else start, first.n_iter
     evaluate = partial(_ResolvedPoint, likelihood, unbounded, held)
     optimum = maximize(evaluate, start, **solver.control.limits())
