@@ -104,7 +104,7 @@ def awkward_case(seed, family, model):
     if rng.random() < 0.5:
         rows |= awkward_keywords(seed, upper)
     if extension in (competing, illness_death):
-        lacks = ["offset", "ancillary", *["cutoff"] * (extension is illness_death)]
+        lacks = ["ancillary", *["cutoff"] * (extension is illness_death)]
         rows = {name: values for name, values in rows.items() if name not in lacks}
     elif rng.random() < 0.15:
         rows = rng.choice([cure, frailty])(rng, rows)

@@ -11,6 +11,7 @@ from icfast.inference.bias import fit_centres
 from icfast.inputs.arguments import ROW_ARGUMENTS, by_key
 from icfast.inputs.numbers import is_a
 from icfast.inputs.reading import read_cohort
+from icfast.inputs.transitions import one_offset
 from icfast.models.control import read_control
 from icfast.models.multistate.build import Plan
 from icfast.models.multistate.competing import CompetingRisks
@@ -28,6 +29,7 @@ def fit_competing(
     family: str | Mapping[Any, str] = "weibull",
     counts: UserData = None,
     sampling_weights: UserData = None,
+    offset: UserData = None,
     cluster: UserData = None,
     strata: UserData = None,
     entry: UserData = None,
@@ -57,6 +59,8 @@ def fit_competing(
         "exponential", "weibull" (the default), "gompertz", "piecewise" or "spline".
     entry, cutoff : array-like, optional
         A row was recorded only because its event, of any cause, fell in ``(entry, cutoff]``.
+    offset : array-like, optional
+        Added to every log hazard; or, as in ``{"death": "log_rate"}``, to those that are named.
     counts, sampling_weights, cluster, strata, id, missing : optional
         As in `fit`. A stratum has its own baseline for every transition.
     init, fixed, max_iter, tol, n_threads : optional
@@ -91,6 +95,7 @@ def fit_illness_death(
     family: str | Mapping[str, str] = "weibull",
     counts: UserData = None,
     sampling_weights: UserData = None,
+    offset: UserData = None,
     cluster: UserData = None,
     strata: UserData = None,
     entry: UserData = None,
@@ -123,6 +128,8 @@ def fit_illness_death(
         "exponential", "weibull" (the default), "gompertz", "piecewise" or "spline".
     entry : array-like, optional
         A subject was recorded only because they were alive and well at this time.
+    offset : array-like, optional
+        Added to every log hazard; or, as in ``{"death": "log_rate"}``, to those that are named.
     counts, sampling_weights, cluster, strata, id, missing : optional
         As in `fit`. A stratum has its own baseline for every transition.
     init, fixed, max_iter, tol, n_threads : optional
@@ -156,7 +163,10 @@ def _fit(structure: type[Transitions], given: dict[str, Any]) -> Fit:
     keys = [*X] if isinstance(X, Mapping) else []
     if keys:
         arguments |= {"X": None} | by_key(X)
-    plan = Plan(structure, keys, given["family"], given["options"], given["fixed"])
+    offset_keys = []
+    if isinstance(offsets := given["offset"], Mapping):
+        offset_keys, arguments["offset"] = [*offsets], one_offset(offsets)
+    plan = Plan(structure, keys, offset_keys, given["family"], given["options"], given["fixed"])
     control = read_control(given["init"], given["max_iter"], given["tol"])
     if data is not None and is_a(data, "dask.dataframe", "DataFrame"):
         from icfast.partitioned.fitting import fit_planned

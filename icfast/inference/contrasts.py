@@ -35,7 +35,7 @@ def contrast(
             offset = as_floats(a[name], "row_a") - as_floats(b[name], "row_b")  # type: ignore[assignment]
     for part in parts:
         if (difference := _difference(part, a, b)) is not None:
-            shift = offset if part.design is encoding.design else 0.0
+            shift = offset if fit.spec.has_offset_in(part.design.argument) else 0.0
             found.append((part, _columns(fit, part, difference, shift, level)))
     if not found:
         raise ValueError("row_a and row_b name no covariate. Give one, as in {'arm': 1}.")

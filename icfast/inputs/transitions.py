@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from icfast._typing import Floats, Mask
+from icfast._typing import Floats, Mask, UserData
 from icfast.inputs.arguments import keyed_name, label_text
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
@@ -71,6 +72,19 @@ def read_exits(cohort: Cohort) -> tuple[Floats, Floats]:
         "Such a subject could not have been sampled: correct these rows, or remove them.",
     )
     return exit, died
+
+
+def one_offset(by_transition: Mapping[Any, UserData]) -> UserData:
+    """The offset that a dictionary gives to each of its transitions."""
+    values = [*by_transition.values()]
+    if not values or any(
+        x is None or not (x is values[0] or np.array_equal(x, values[0])) for x in values
+    ):
+        raise ValueError(
+            "offset is a dictionary, so it must give one or more transitions the same offset. Put "
+            "any other in X, and hold its coefficient at 1, as in fixed={'death:log_rate': 1}."
+        )
+    return values[0]
 
 
 def share_covariates(

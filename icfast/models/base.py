@@ -262,6 +262,10 @@ class Model(ABC):
         """Residuals that do not follow from the rows' `distribution`, as one transition's."""
         return None
 
+    def has_offset_in(self, predictor: str) -> bool:
+        """Whether any offset goes with the covariates of this argument."""
+        return predictor == "X"
+
     def as_multistate(self) -> Any:
         """This model, if it has several transitions."""
         raise ValueError(

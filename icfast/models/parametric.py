@@ -99,6 +99,9 @@ class ParametricModel(Model):
     def proportional(self) -> str | None:
         return self.baseline.proportional
 
+    def has_offset_in(self, predictor: str) -> bool:
+        return predictor in self.baseline.offset_inputs
+
     @property
     def is_linear(self) -> bool:
         return self.baseline.is_linear
@@ -132,7 +135,8 @@ class ParametricModel(Model):
             intercepts[..., block.input] -= (coef @ centre)[..., None]
             reported[..., at] = coef * baseline.input_unit(block.input)
         if self.offset_centres is not None:
-            intercepts[..., 0] -= self.offset_centres / baseline.input_unit(0)
+            for k in baseline.offset_inputs.values():
+                intercepts[..., k] -= self.offset_centres / baseline.input_unit(k)
         intercepts = baseline.to_reported(intercepts)
         reported[..., layout.intercepts] = intercepts.reshape(*theta.shape[:-1], -1)
         return reported
@@ -243,7 +247,7 @@ class ParametricModel(Model):
         for block, at in self.layout.blocks():
             inputs[block.input] += self.effect(block.held(rows), theta[at], block.columns.start)
         if (offset := self.standard_offset(rows)) is not None:
-            inputs[0] += offset
+            inputs[[*self.baseline.offset_inputs.values()]] += offset
         return inputs
 
     def distribution(self, estimate: Estimate, rows: NewRows | Cohort) -> Distribution:

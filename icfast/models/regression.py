@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -69,7 +69,7 @@ class RegressionLikelihood(SubjectLikelihood):
         kernel: RowModel,
         layout: Layout,
         scaling: Floats,
-        offset: Floats | None,
+        offset: Any,
         n_threads: int | None,
         data: Sequence[Floats] = (),
     ) -> None:
@@ -262,6 +262,10 @@ class RegressionLikelihood(SubjectLikelihood):
     def observed(self) -> tuple[RowModel, list[Any]]:
         return observed(self.kernel, self.cohort, self.data)
 
+    def offsets(self, kernel: Any) -> Iterable[tuple[int, Floats | None]]:
+        """What is added to which of the `observed` kernel's inputs."""
+        return [(kernel.offset_input, self.offset)]
+
     def _compiled(self) -> _Compiled:
         """Made on first use, as a fit often needs only the likelihood `under` another kernel."""
         if self._known is not None:
@@ -269,7 +273,8 @@ class RegressionLikelihood(SubjectLikelihood):
         cohort, scaling, (p, n_strata, m, further) = self.cohort, self.scaling, self.layout
         kernel, data = self.observed()
         additions = [None] * (kernel.n_inputs - len(data)) + data
-        additions[kernel.offset_input] = self.offset
+        for k, offset in self.offsets(kernel):
+            additions[k] = offset
         if scaling.shape[1] > p:
             scaling = np.hstack([scaling[:, :p], *(scaling[:, b.columns] for b in further)])
         X, scaling, codes, levels = split_coded(cohort, scaling)

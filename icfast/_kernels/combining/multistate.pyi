@@ -5,8 +5,11 @@ from icfast._kernels.combining.combination import Combination
 
 MAX_TRANSITIONS: int
 
-class Competing(Combination):
+class MultiState(Combination):
+    def first_inputs(self) -> list[int]: ...
+
+class Competing(MultiState):
     def __init__(self, kernels: Sequence[RowModel]) -> None: ...
 
-class IllnessDeath(Combination):
+class IllnessDeath(MultiState):
     def __init__(self, kernels: Sequence[RowModel]) -> None: ...

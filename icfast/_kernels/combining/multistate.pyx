@@ -128,6 +128,10 @@ cdef class MultiState(Combination):
         )
         self.cost = self.inner.cost
 
+    def first_inputs(self):
+        """Each transition's, to which its covariates and any offset add."""
+        return [self.passage.first[k] for k in range(self.passage.n_transitions)]
+
     cdef Tile with_event(self, Tile* tile, double** event) noexcept nogil:
         """The inner kernel's tile, whose column of events is the caller's to fill."""
         cdef Tile inner = self.inner_tile(tile)

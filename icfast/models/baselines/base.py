@@ -107,6 +107,11 @@ class Baseline(ABC):
         return 1.0
 
     @property
+    def offset_inputs(self) -> Mapping[str, int]:
+        """The inputs that any offset is added to, by the argument that has their covariates."""
+        return {"X": 0}
+
+    @property
     def predictor_inputs(self) -> Mapping[str, int]:
         """The input on which each further block of covariates acts, by argument of `fit`."""
         return {"ancillary": 1} if len(self.param_names) > 1 else {}

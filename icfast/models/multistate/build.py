@@ -40,6 +40,7 @@ class Plan:
 
     structure: type[Transitions]
     keys: list[Any]  # of X, if it is such a dictionary
+    offset_keys: list[Any]  # likewise
     family: Any
     options: dict[str, Any]
     fixed: Any
@@ -83,7 +84,10 @@ class Plan:
                     events.append(own(_count_events, add))
             except ValueError as error:
                 raise ValueError(f"For the transition {name!r}: {error}") from None
-        model = MultiStateModel.for_cohort(_join(self.structure, names, parts), cohort, encoding)
+        chosen = _by_transition("offset", dict.fromkeys(self.offset_keys or names), names)
+        with_offset = [name for name in names if name in chosen and encoding.has_offset]
+        baseline = _join(self.structure, names, parts, with_offset)
+        model = MultiStateModel.for_cohort(baseline, cohort, encoding)
         model = replace(model, events=tuple(events))
         return model if self.fixed is None else fix_parameters(model, self.fixed)
 
@@ -100,19 +104,24 @@ def read_multistate(
     title: str, encoding: Encoding, scaling: Floats, state: Section
 ) -> MultiStateModel:
     """The inverse of `MultiStateModel.state`."""
-    names, parts, structure = [], [], STRUCTURES[title]
+    names, parts, with_offset, structure = [], [], [], STRUCTURES[title]
     for entry in (Section(own, "transitions") for own in state.typed("transitions", list)):
         row, family, _ = _choose(entry.typed("family", str))
         names.append(entry.typed("name", str))
         parts.append(row.load().from_state(family, "ph", entry.section("baseline")))
+        if "has_offset" in entry.values and entry.typed("has_offset", bool):
+            with_offset.append(names[-1])
     structure.check_names(names)
-    check_predictors(baseline := _join(structure, names, parts), encoding)
+    check_predictors(baseline := _join(structure, names, parts, with_offset), encoding)
     events = tuple(state.array("events", len(names)).tolist())
-    return MultiStateModel(title, "ph", True, encoding, scaling, {}, baseline, events=events)
+    centres = state.optional("offset_centres", len(encoding.strata_labels or (None,)))
+    return MultiStateModel(title, "ph", True, encoding, scaling, {}, baseline, centres, events)
 
 
-def _join(structure: type[Transitions], names: list[str], parts: list[Any]) -> Transitions:
-    baseline = structure(structure.title, "ph", tuple(names), tuple(parts))
+def _join(
+    structure: type[Transitions], names: list[str], parts: list[Any], with_offset: list[str]
+) -> Transitions:
+    baseline = structure(structure.title, "ph", tuple(names), tuple(parts), tuple(with_offset))
     if len(baseline.param_names) > MAX_INPUTS:
         raise ValueError(
             f"The baselines have {len(baseline.param_names)} parameters in all, and the limit is "

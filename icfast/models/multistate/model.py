@@ -7,7 +7,7 @@ See Putter, Fiocco and Geskus (2007, Statistics in Medicine 26).
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -42,6 +42,11 @@ LEAST_ROOT = 0.1  # the root of a weight has no gradient at 0, so none starts th
 
 
 class MultiStateLikelihood(RegressionLikelihood):
+    """`offset` is a list by transition."""
+
+    def offsets(self, kernel: Any) -> Iterable[tuple[int, Floats | None]]:
+        return zip(kernel.first_inputs(), self.offset, strict=True)
+
     def observed(self) -> tuple[RowModel, list[Any]]:
         """The kernel does its own truncation, as a window has neither a cause nor an exit."""
         return self.kernel, [*self.data]
@@ -87,10 +92,10 @@ class MultiStateModel(ParametricModel):
     def likelihood(
         self, cohort: Cohort, n_threads: int | None = None, near: Estimate | None = None
     ) -> MultiStateLikelihood:
-        kernel, data = self.baseline.kernel(), self.baseline.data(cohort, self.encoding)
-        return MultiStateLikelihood(
-            cohort, kernel, self.layout, self.scaling, None, n_threads, data
-        )
+        baseline, offset = self.baseline, self.standard_offset(cohort)
+        offsets = [offset if name in baseline.with_offset else None for name in baseline.names]
+        others = self.layout, self.scaling, offsets, n_threads, baseline.data(cohort, self.encoding)
+        return MultiStateLikelihood(cohort, baseline.kernel(), *others)
 
     def maximise(self, likelihood: KernelLikelihood, control: Control) -> Estimate:
         return self.baseline.estimate(Solver.of(likelihood, control), self._starts(likelihood))
@@ -261,9 +266,10 @@ class MultiStateModel(ParametricModel):
             columns, at = blocks.get(key, blocks["X"])
             design = encoding.predictors.get(key, encoding.design)
             own = Encoding(design, {}, encoding.columns, encoding.labels)
-            model = ParametricModel(
-                part.family, "ph", True, own, self.scaling[:, columns].copy(), {}, part
-            )
+            scaling, centres = self.scaling[:, columns].copy(), self.offset_centres
+            if name not in baseline.with_offset:
+                rows, centres = replace(rows, offset=None), None
+            model = ParametricModel(part.family, "ph", True, own, scaling, {}, part, centres)
             rows = replace(rows, covariates=rows.predictors.get(key, rows.X), predictors={})
             yield name, model, rows, np.append(positions[at], layout.split(positions)[1][:, inputs])
 

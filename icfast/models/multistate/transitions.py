@@ -36,6 +36,7 @@ class Transitions(Baseline):
 
     names: tuple[str, ...]
     parts: tuple[Baseline, ...]
+    with_offset: tuple[str, ...] = ()  # the names of those whose log hazard has the offset
 
     title: ClassVar[str]  # stands for the family
     seen: ClassVar[tuple[str, ...]] = ("events",)  # what is counted of each transition
@@ -195,6 +196,7 @@ class Transitions(Baseline):
         return {
             "transitions": [
                 {"name": name, "family": part.family, "baseline": part.state()}
+                | ({"has_offset": True} if name in self.with_offset else {})
                 for name, part, _ in self.each()
             ]
         }
@@ -207,11 +209,16 @@ class Transitions(Baseline):
     def predictor_inputs(self) -> Mapping[str, int]:
         return {keyed_name(name): at.start for name, _, at in self.each()}
 
+    @property
+    def offset_inputs(self) -> Mapping[str, int]:
+        return {key: self.predictor_inputs[key] for key in map(keyed_name, self.with_offset)}
+
     def counted(self, events: Sequence[float]) -> list[str]:
         """A line of the printout for each transition, given how many of it were seen."""
         return [
             "; ".join(
                 [f"{name}: {count:,.0f} {seen}", f"{part.family} hazard", *part.description()]
+                + ["with the offset"] * (name in self.with_offset)
             )
             for (name, part, _), count, seen in zip(self.each(), events, cycle(self.seen))
         ]
@@ -261,7 +268,7 @@ class Transitions(Baseline):
     def contains(self, other: Baseline) -> bool:
         if not (isinstance(other, type(self)) and self.names == other.names):
             return False
-        return all(
+        return self.with_offset == other.with_offset and all(
             small.family in (large.family, *FAMILIES[large.family].special_cases)
             and large.contains(small)
             for large, small in zip(self.parts, other.parts, strict=True)

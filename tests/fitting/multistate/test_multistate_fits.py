@@ -65,6 +65,34 @@ def test_exponential_hazards_have_closed_likelihoods():
     assert abs(result.likelihood().gradient(result.params)).max() < 1e-6
 
 
+@pytest.mark.parametrize("family", ["weibull", "piecewise", "spline"])
+@pytest.mark.parametrize(("rows", "names"), [(COMPETING, None), (ILLNESS, NAMES[1:])])
+def test_an_offset_is_a_covariate_whose_coefficient_is_1(rows, names, family, tmp_path):
+    data = DATA.assign(w=40 + DATA.z / 2 + np.sin(DATA.index) / 3)
+    offset, options = dict.fromkeys(names, "w") if names else "w", {"data": data, "family": family}
+    result = fit(rows, "x", offset=offset, **options)
+    X = dict.fromkeys(NAMES if names else "12", "x") | dict.fromkeys(names or "12", "x + I(w - 40)")
+    held = fit(rows, X, fixed={f"{name}:I(w - 40)": 1.0 for name in names or "12"}, **options)
+    free = np.isin(held.names, result.names)
+    assert result.loglik == pytest.approx(held.loglik, abs=1e-6)
+    assert [*result.coef, *result.se] == pytest.approx([*held.coef[free], *held.se[free]], rel=1e-4)
+    assert abs(result.likelihood().gradient(result.params)).max() < 1e-4
+
+    result.save(tmp_path / "fit.json")
+    loaded, a, b = icfast.load(tmp_path / "fit.json"), {"x": 1, "w": 41}, {"x": 0, "w": 40.5}
+    assert str(loaded) == str(result) and str(result).count("with the offset") == 2
+    for each in (lambda f: f.predict_states(data[:3], [2, 5]), lambda f: f.contrast(a, b)):
+        ours, theirs = (each(f).select_dtypes("number").to_numpy() for f in (loaded, held))
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-8)
+
+
+def test_fits_with_an_offset_on_different_transitions_are_not_nested():
+    small = fit(ILLNESS, "x", offset={"death": "entry"})
+    for name, is_nested in (("death", True), ("illness", False)):
+        large = fit(ILLNESS, offset={name: "entry"})
+        assert icfast.compare(small, large).p_value.notna().any() == is_nested
+
+
 @pytest.mark.parametrize("family", ["weibull", "gompertz", "piecewise"])
 def test_exact_times_give_a_separate_fit_for_each_transition(family):
     d = DATA.assign(upper=DATA["first"].where(DATA.is_ill), all_died=1)
@@ -211,7 +239,8 @@ def test_dask(rows, monkeypatch):
     first = "1" if "cause" in rows else "illness"
     for X, family in (("x", "weibull"), ({first: "x + z"}, {first: "piecewise"})):
         frames = DATA, dd.from_pandas(DATA, npartitions=2)
-        whole, split = (fit(rows, X, frame, family=family) for frame in frames)
+        offset = None if X == "x" else {first: "entry"}
+        whole, split = (fit(rows, X, frame, family=family, offset=offset) for frame in frames)
         np.testing.assert_allclose(split.params, whole.params, atol=1e-6)
         np.testing.assert_allclose(split.se, whole.se, rtol=1e-5)
 
@@ -276,7 +305,8 @@ def test_censoring_may_have_a_label_of_its_own():
         (COMPETING, {"family": "cox"}, "family must be one of"),
         (COMPETING, {"family": {1: "spline"}, "df": {2: 3}}, "For the transition '2': df="),
         (COMPETING, {"cure": "1"}, "cure= is not an argument"),
-        (COMPETING, {"offset": "x"}, "offset= is not an argument"),
+        (COMPETING, {"offset": {1: "x", 2: "z"}}, "the same offset"),
+        (COMPETING, {"offset": {3: "x"}}, "offset is a dictionary with '3'"),
         (ILLNESS, {"cutoff": 9}, "cutoff= is not an argument"),
         (ILLNESS, {"frailty": "z"}, "frailty= is not an argument"),
         (ILLNESS, {"died": DATA.died + 1}, "died is not 0 or 1"),
