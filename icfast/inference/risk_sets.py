@@ -28,6 +28,7 @@ from icfast.models.centres import is_current_status
 from icfast.models.estimate import DEFAULTS, Estimate, NotConverged
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import group_totals
+from icfast.models.variance import error_ratios
 
 Widened = Callable[[Floats], tuple[Any, Cohort]]
 
@@ -103,10 +104,15 @@ def solve_within(
     with suppress(NotConverged, np.linalg.LinAlgError):
         for _ in range(MAX_STEPS):
             free = solved | (~shape & (estimate.cov.diagonal() > 0))
-            step, cov, influence = _newton(fit, estimate.theta, x, free, widened)
+            step, cov, own, follows = _newton(fit, estimate.theta, x, free, widened)
             theta = estimate.theta + np.where(solved, step.clip(-1, 1), 0.0)
             if (step**2 < SETTLED**2 * cov.diagonal())[solved].all():
                 best, among = given(theta, solved), np.ix_(solved, solved)
+                # The shape is an estimate too, which two visits leave vague (Newey and McFadden
+                # 1994, Handbook of Econometrics 4, section 6).
+                influence = own + likelihood.scores(fit.estimate.theta) @ usual @ follows.T
+                ratios = error_ratios(influence.T @ influence, own.T @ own)
+                cov *= np.outer(ratios, ratios)
                 slopes = np.linalg.solve(usual[among], usual[solved])
                 influence = likelihood.scores(best.theta) @ best.cov + influence[:, solved] @ slopes
                 return best._replace(cov=best.cov + slopes.T @ cov[among] @ slopes), influence
@@ -116,8 +122,9 @@ def solve_within(
 
 def _newton(
     fit: Fitted, theta: Floats, x: Indices, free: Mask, widened: Widened
-) -> tuple[Floats, Floats, Floats]:
-    """The step towards the root, the variance of that, and each centre's influence on it."""
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The step towards the root, the variance of that, each centre's influence on it, and its
+    derivatives by the parameters that are not free."""
     wide, rows = widened(theta)
     is_own = np.isin(wide.param_names, fit.param_names)
     embed, scales = np.eye(len(is_own))[is_own], np.ones(len(is_own))
@@ -141,8 +148,9 @@ def _newton(
         @ (equations @ point.information @ equations.T + (moving + moving.T) / 2)
         @ inverse.T
     )
-    inverse = inverse @ equations
-    return inverse @ point.gradient, cov, likelihood.scores(theta @ embed) @ inverse.T
+    follows, inverse = np.where(free, 0.0, -inverse @ slopes), inverse @ equations
+    influence = likelihood.scores(theta @ embed) @ inverse.T
+    return inverse @ point.gradient, cov, influence, follows
 
 
 def _ends(cohort: Cohort) -> Floats:

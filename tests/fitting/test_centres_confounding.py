@@ -6,7 +6,9 @@ from scipy.optimize import minimize_scalar
 
 import icfast
 from bench.studies.centre_coverage import cure, fit, shape, vaccine
+from icfast.inference import between_within
 from icfast.inference.corrected import uncorrected
+from icfast.inference.risk_sets import solve_within
 
 
 def partial_likelihood(data):
@@ -36,6 +38,21 @@ def test_a_covariate_that_changes_is_compared_as_in_the_partial_likelihood(famil
 def test_households_that_vaccinate_sooner_do_not_confound_the_vaccine(family, visits):
     result = fit(vaccine(1000, 4, 0, visits), family=family)
     assert abs(result.coef[0] + 0.7) < 2 * result.se[0] < 0.21
+
+
+def test_a_households_influence_on_a_vaccine_includes_that_through_the_shape(monkeypatch):
+    """Two visits leave the shape vague. Taken as known, it would miss half of these changes."""
+    data, *rest = design = vaccine(400, 4, 2, visits=2)
+    found = []
+    monkeypatch.setattr(
+        between_within, "solve_within", lambda *a: found.append(solve_within(*a)) or found[-1]
+    )
+    whole = fit(design, family="spline")
+    influence = found[0][1][:, 0] * whole.spec.coef_scale[0]
+    parts = [fit((data[data.centre % 20 != k], *rest), family="spline").coef[0] for k in range(8)]
+    changes = whole.coef[0] - parts
+    errors = changes - influence.reshape(20, 20).sum(axis=0)[:8]
+    assert np.linalg.norm(errors) < 0.2 * np.linalg.norm(changes)
 
 
 def test_coxs_strata_are_not_jackknifed_when_covariates_change():
