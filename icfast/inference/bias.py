@@ -15,7 +15,7 @@ import numpy as np
 
 from icfast._typing import Floats
 from icfast.inference import between_within, borrowed_shapes, shrinkage
-from icfast.inference.episode_variance import with_episode_variance
+from icfast.inference.episode_variance import dispersion, with_episode_variance
 from icfast.inference.estimation import fit_model
 from icfast.inference.jackknife import Correction, jackknife
 from icfast.inputs.cohort import Cohort
@@ -133,7 +133,8 @@ def _has_effects(model: Model, centres: Centres) -> bool:
 def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:
     """With few centres the bias is slight, so maximum likelihood serves if the jackknife fails."""
     if (centres := many_centres(fit.spec, fit.cohort)) is None:
-        return _shrunk(fit) if _has_many_jumps(fit) else with_episode_variance(fit)
+        fit = with_episode_variance(fit)
+        return _shrunk(fit) if _has_many_jumps(fit) else fit
     if fit.spec.limit is not None and not (is_needed or centres.levels):
         return fit  # whose subsamples would each have a limit of their own
     try:
@@ -165,7 +166,8 @@ def _shrunk(fit: Fitted) -> Fitted:
     found = Correction(shared, values, cov[np.ix_(shared, shared)], method)
     with suppress(NotConverged):
         corrected = _corrected(fit, "the strata's many jumps", found, "")
-        return replace(corrected, variance=corrected.variance._replace(method=fit.variance.method))
+        cov, method = corrected.variance.cov * dispersion(fit), fit.variance.method
+        return replace(corrected, variance=corrected.variance._replace(cov=cov, method=method))
     return fit
 
 

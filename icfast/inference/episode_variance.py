@@ -1,14 +1,17 @@
 """The variance of the coefficients when covariates change inside censoring intervals.
 
 Cox's jumps can then move to where the covariates suit them, as can any baseline's hazard if each
-subject has one visit. In small cohorts the information then understates the error. The delete-d
-jackknife sees that (Shao and Wu 1989, Annals of Statistics 17). A few subsamples suffice with their
-linear approximations, whose variance is the sandwich, as a control (Davison and Hinkley 1997,
-Bootstrap Methods, section 9.3):
+subject has one visit. The profile likelihood is then smooth only in pieces, and in small cohorts
+its curvature understates how far the estimate moves with the data. So the sandwich's slope is found
+by resampling and least squares, after Zeng and Lin (2008, Biostatistics 9). With b_g the estimate
+from a subsample of the delete-d jackknife, and l_g the linear approximation to b_g - b,
 
-    V = sandwich * sum of |b_g - b|^2 / sum of |linear part of b_g - b|^2.
+    V = sandwich * (sum of l_g'(b_g - b) / sum of l_g'l_g)^2.
 
-The inverse information is multiplied by V's mean design effect (Rao and Scott 1981, JASA 76).
+One slope for all the coefficients is our own economy. The jackknife's own sum of squares is too
+large, as it counts each nonlinear term several times (Efron and Stein 1981, Annals of Statistics
+9). The inverse information is multiplied by V's mean design effect (Rao and Scott 1981, JASA 76).
+The slope multiplies a true effect as it does the noise, so it joins the bias in `shrinkage`.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from dataclasses import replace
 import numpy as np
 
 from icfast.inference.bias_groups import linear_moves, subsample_counts
+from icfast.inference.shrinkage import shrinkage_factor
 from icfast.models.centres import (
     count_events,
     is_current_status,
@@ -27,7 +31,7 @@ from icfast.models.centres import (
 from icfast.models.estimate import Control, NotConverged
 from icfast.models.fitted import Fitted
 
-METHOD = "widened by the delete-d jackknife"
+METHOD = "widened by a sandwich whose slope is from the jackknife"
 SUBSAMPLES = 20
 MAX_EVENTS = 5000  # the factor tends to 1, and is by then about 1% of a standard error
 ROUGHLY = Control(tol=1e-3)
@@ -45,7 +49,7 @@ def dispersion(fit: Fitted) -> float:
 
 
 def with_episode_variance(fit: Fitted) -> Fitted:
-    """With the jackknife's wider variance, if this is such a fit."""
+    """With the wider variance, if this is such a fit."""
     model, cohort, (theta, cov, *_) = fit.spec, fit.cohort, fit.estimate
     if (episodes := cohort.episodes) is None or is_right_censored(cohort):
         return fit
@@ -69,11 +73,13 @@ def with_episode_variance(fit: Fitted) -> Fitted:
         part = model.likelihood(likelihood.repeated(kept), fit.n_threads)
         with suppress(NotConverged):  # some coefficient is infinite without these subjects
             change = model.maximise_from(part, theta, ROUGHLY).theta - theta
-            actual += np.square(whiten @ change[free]).sum()
+            actual += (whiten @ change[free]) @ (whiten @ move[free])
             linear += np.square(whiten @ move[free]).sum()
     if not linear:
         return fit
     sandwich = 1.0 if fit.variance.is_robust else (counts @ influence**2).mean()
-    widened = fit.variance.cov * max(sandwich * actual / linear, 1.0)
-    method = f"{fit.variance.method}, {METHOD}"
-    return replace(fit, variance=fit.variance._replace(cov=widened, method=method))
+    slope, method = actual / linear, f"{fit.variance.method}, {METHOD}"
+    widened = fit.variance.cov * max(sandwich * slope**2, 1.0)
+    factor = shrinkage_factor(model, likelihood, fit.estimate, widened, max(slope, 1.0))
+    variance = fit.variance._replace(cov=widened, method=method, shrinkage=factor)
+    return replace(fit, variance=variance)

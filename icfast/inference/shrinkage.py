@@ -28,12 +28,13 @@ NEGLIGIBLE = 0.2  # a bias, in standard errors (Cochran 1977, Sampling Technique
 
 
 def shrinkage_factor(
-    model: Model, likelihood: SubjectLikelihood, estimate: Estimate, cov: Floats
+    model: Model, likelihood: SubjectLikelihood, estimate: Estimate, cov: Floats, slope: float = 1.0
 ) -> float:
-    """1 for any other fit, or if no coefficient's bias matters beside its variance in `cov`."""
-    if estimate.jumps is None or (cohort := likelihood.cohort).episodes is not None:
+    """1 for any other fit, or if no coefficient's bias matters beside its variance in `cov`.
+    Jumps that move multiply the estimates by a further `slope`; see `episode_variance`."""
+    if estimate.jumps is None:
         return 1.0
-    is_free = ~model.held & (cov.diagonal() > 0)
+    is_free, cohort = ~model.held & (cov.diagonal() > 0), likelihood.cohort
     if model.limit is not None:
         is_free &= ~model.limit.affected
     if not len(free := np.flatnonzero(is_free[: model.n_coef])) or is_right_censored(cohort):
@@ -44,6 +45,7 @@ def shrinkage_factor(
     bias = (by_hazard / of_jumps).sum() / (2 * sums[:, 2].sum()) if len(of_jumps) else 0.0
     if cohort.sampling_weights is not None:
         bias *= np.average(cohort.sampling_weights, weights=cohort.weights)
+    bias += (slope - 1) * (1 + bias)
     z = abs(estimate.theta[free]) / np.sqrt(cov[free, free])
     return float(1 / (1 + bias)) if bias * z.max() > NEGLIGIBLE else 1.0
 
