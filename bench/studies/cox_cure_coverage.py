@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import product
 
 import numpy as np
+from scipy.special import ndtri
 
 import icfast
 
@@ -23,12 +24,21 @@ DESIGNS = {  # the end of follow-up, in median times of the susceptible; and the
     "ten visits, shorter": (0.8, 10),
 }
 FRACTION = 1 / (1 + np.e)
+# The time at which the susceptible reach a cumulative hazard. Each median is 1.
+TAILS = {
+    "weibull": lambda hazard: (hazard / np.log(2)) ** (1 / 1.5),
+    "lognormal": lambda hazard: np.exp(-ndtri(np.exp(-hazard))),
+    "loglogistic": lambda hazard: np.expm1(hazard) ** (1 / 1.5),
+    "burr": lambda hazard: (np.expm1(3 * hazard) / 7) ** (1 / 3),  # survival falls as 1 / t
+}
 
 
-def cohort(seed: int, end: float, n_visits: int | None, n: int = 300) -> dict[str, np.ndarray]:
+def cohort(
+    seed: int, end: float, n_visits: int | None, n: int = 300, tail: str = "weibull"
+) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(seed)
     x, z = rng.normal(size=n), rng.integers(2, size=n)
-    t = (rng.exponential(size=n) / np.log(2) / np.exp(0.5 * x)) ** (1 / 1.5)
+    t = TAILS[tail](rng.exponential(size=n) / np.exp(0.5 * x))
     t[rng.logistic(size=n) < z - 1] = np.inf
     last = end * rng.uniform(0.5, 1, n)
     lower, upper = np.minimum(t, last), np.where(t < last, t, np.inf)
@@ -40,10 +50,12 @@ def cohort(seed: int, end: float, n_visits: int | None, n: int = 300) -> dict[st
     return {"lower": lower, "upper": upper, "X": x, "cure": z}
 
 
-def replicate(seed: int, design: str, layout: str, family: str) -> list[float]:
+def replicate(
+    seed: int, design: str, layout: str, family: str, tail: str = "weibull"
+) -> list[float]:
     """`layout` is the strata, which are all alike, by the subjects in each."""
     count, size = map(int, layout.split("x"))
-    data, first = cohort(seed, *DESIGNS[design], count * size), {}
+    data, first = cohort(seed, *DESIGNS[design], count * size, tail), {}
     if count > 1:
         data["strata"], first = np.arange(count * size) % count, {"strata": [0]}
     fit = icfast.fit(**data, family=family, model="ph", n_threads=1)
@@ -52,7 +64,7 @@ def replicate(seed: int, design: str, layout: str, family: str) -> list[float]:
     (low,), (high,) = fit.cure_limits([0], cure=[0], **first)
     below, above = fit.survival_limits([0], 1.0, cure=[0], **first)
     curve = below.item() <= (1 + FRACTION) / 2 <= above.item()
-    return [*errors, *covers, curve, low <= FRACTION <= high, low == 0]
+    return [*errors, *covers, curve, low <= FRACTION <= high, low == 0, high - low]
 
 
 def main() -> None:
@@ -61,17 +73,18 @@ def main() -> None:
     parser.add_argument("--family", default="cox")
     parser.add_argument("--designs", nargs="+", default=DESIGNS, choices=DESIGNS)
     parser.add_argument("--layouts", nargs="+", default=["1x300"])
+    parser.add_argument("--tails", nargs="+", default=["weibull"], choices=TAILS)
     args = parser.parse_args()
-    columns = "fits", "bias x", "bias z", "x", "z", "survival", "fraction", "reaches 0"
-    print(" " * 30 + "".join(f"{name:>10}" for name in columns))
-    for layout, design in product(args.layouts, args.designs):
+    columns = "fits", "bias x", "bias z", "x", "z", "survival", "fraction", "reaches 0", "width"
+    print(" " * 42 + "".join(f"{name:>10}" for name in columns))
+    for layout, design, tail in product(args.layouts, args.designs, args.tails):
         rows = []
         for seed in range(args.replicates):
             with suppress(icfast.ConvergenceError):
-                rows.append(replicate(seed, design, layout, args.family))
+                rows.append(replicate(seed, design, layout, args.family, tail))
         errors, covers = np.split(np.array(rows, float), [2], axis=1)
         means = "".join(f"{x:10.3f}" for x in [*np.nanmedian(errors, 0), *covers.mean(axis=0)])
-        print(f"{layout:8}{design:22}{len(rows):10}{means}", flush=True)
+        print(f"{layout:8}{design:22}{tail:12}{len(rows):10}{means}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ meaning. Strata each have such a ridge, and the effects move along all of them a
 effects are profiled too.
 
 Cox's cure model presumes that events end with the last one seen, so its own likelihood hides that
-doubt. So it is fitted again without that, at the cure fraction of a Weibull model, whose tail lets
-events go on. From there its parameters are given the changes that the Weibull profile has.
+doubt. So it is fitted again without that, at the cure fraction of a model whose heavy tail lets
+events go on: see `cure_tail`. From there its parameters follow that model's profile.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -22,14 +21,13 @@ import numpy as np
 
 from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats, Indices, Mask
+from icfast.inference.cure_tail import with_pareto_tail
 from icfast.inference.level_profile import design_effect, hides_level
 from icfast.inference.shrinkage import NEGLIGIBLE
-from icfast.models.build import build_model
-from icfast.models.control import estimate_or_limit
 from icfast.models.cure.hazards import cure_block, logit_design
-from icfast.models.estimate import Estimate, NotConverged
-from icfast.models.families import choose_family
+from icfast.models.estimate import DEFAULTS, Estimate
 from icfast.models.likelihood import defined
+from icfast.models.solver import Solver
 from icfast.models.variance import LevelProfile, Variance
 from icfast.optimize.active_set import maximize_holding
 from icfast.optimize.ridge import Ridge
@@ -41,6 +39,7 @@ ROOT_STEP, LAST_ROOT = 0.5, 4.0
 FARTHEST = 7.0  # at a thousandth of the hazard, the likelihood has all but reached its limit
 RIDGE = 1e-6  # keeps finite any other parameter that would run away
 VAGUE = 1e3  # the variance of a standardised parameter that has done so
+WIDER = 10  # than a prior, is a ridge that hardly moves a profile but still lets each fit settle
 MAX_STEPS = 24
 MAX_STRATA = 10  # whose levels are each profiled
 
@@ -79,7 +78,7 @@ def with_level_profile(
         if model.has_density:
             traced |= {"cure fraction": points(fractions), "effects": points(effects)}
         else:
-            traced["cure fraction under a Weibull tail"] = _borrowed(
+            traced["cure fraction under a Pareto tail"] = _borrowed(
                 model, likelihood, estimate, mean, fractions + effects
             )
     if not any(traced.values()):
@@ -105,44 +104,69 @@ class Level(NamedTuple):
 def _borrowed(
     cox: Any, own: Any, estimate: Estimate, logit: Floats, levels: list[Level]
 ) -> list[Point]:
-    """A Weibull model's profile, moved to pass through Cox's best point at its cure fraction.
+    """The profile under Pareto's tail, moved to pass through Cox's best point at its cure fraction.
 
     `logit` @ theta is the mean logit of that fraction.
     """
     if not (levels := [level for level in levels if not level.is_lost(cox)]) or not cox.positive:
         return []
-    model = build_model(choose_family("weibull", "ph"), own.cohort, cox.encoding, {})
-    model = replace(model, scaling=cox.scaling, fixed=cox.fixed)
-    try:
-        model, best = estimate_or_limit(model, model.likelihood(own.cohort, own.n_threads))
-    except NotConverged:
-        return []
-    likelihood, points = model.likelihood(own.cohort, own.n_threads, best), list[Point]()
+    assert estimate.jumps is not None
+    model, rows = with_pareto_tail(cox, estimate.jumps, own.cohort)
+    likelihood, points = model.likelihood(rows, own.n_threads), list[Point]()
     at: Indices = np.array([*map(model.param_names.index, cox.param_names)])
+    prior = Solver.of(likelihood, DEFAULTS).subject_weight  # a unit normal's information
+    if (best := _near_maximum(model, likelihood, at, estimate.theta, prior)) is None:
+        return []
     shift = estimate.theta - best.theta[at]
     if logit @ shift > NEGLIGIBLE * (logit @ estimate.cov @ logit) ** 0.5:  # the tail matters
-        held = model.held[at]
-        if model.limit is not None:
-            held |= model.limit.moves(np.eye(len(best.theta))[at])
-        shift = cox.without_limit().with_open_tail(own, best.theta[at], held) - best.theta[at]
+        shift = cox.without_limit().with_open_tail(own, best.theta[at], cox.held) - best.theta[at]
     for j, combination, *rest in levels:
         level = Level(at[j], combination @ np.eye(len(best.theta))[at], *rest)
-        trace = _Trace(model, likelihood, best, level)
+        trace = _Trace(model, likelihood, best, level, prior * (cox.n_strata > 1))
         found = trace.points() or trace.straight()
         points += [(r, x[at] + shift, cov[np.ix_(at, at)], end) for r, x, cov, end in found]
     return points
 
 
 @np.errstate(all="ignore")
-def _best_given(evaluate: Any, start: Floats, held: Mask) -> Any:
-    ridged = Ridge(evaluate, RIDGE, centre=start)
+def _near_maximum(
+    model: Any, likelihood: Any, at: Indices, values: Floats, prior: float
+) -> Estimate | None:
+    """The maximum may be infinite, or a whole ridge. So this has its value, but is the mode under a
+    normal `prior` about the best point that has these `values`."""
+    start, given, evaluate = model.rough_start(), model.held.copy(), defined(likelihood)
+    start[at], given[at] = values, True
+    found = _best_given(evaluate, _best_given(evaluate, start, given).params, model.held, prior)
+    if not found.point.is_finite():
+        return None
+    cov = _inverse(found.point.expansion.information, ~model.held, np.eye(len(start)))
+    return Estimate(found.params, cov, _best_given(evaluate, found.params, model.held).value, 0)
+
+
+@np.errstate(all="ignore")
+def _best_given(evaluate: Any, start: Floats, held: Mask, ridge: float = RIDGE) -> Any:
+    ridged = Ridge(evaluate, ridge, centre=start)
     return maximize_holding(ridged, start, held, max_iter=30, tolerance=1e-3)
 
 
-class _Trace:
-    """The profile of one level. It is held by making it the parameter j."""
+def _inverse(information: Floats, free: Mask, to_theta: Floats, prior: float = 0.0) -> Floats:
+    """The covariance of theta, which is vast where the information is singular."""
+    values, vectors = np.linalg.eigh(information[np.ix_(free, free)])
+    axes = to_theta[:, free] @ vectors
+    return axes / np.maximum(abs(values), max(1e-12 * abs(values).max(initial=0.0), prior)) @ axes.T
 
-    def __init__(self, model: Any, likelihood: Any, estimate: Estimate, level: Level) -> None:
+
+class _Trace:
+    """The profile of one level. It is held by making it the parameter j.
+
+    It ends, open, where another parameter runs away. If those have profiles of their own, the
+    information of a `prior` keeps their variances finite instead.
+    """
+
+    def __init__(
+        self, model: Any, likelihood: Any, estimate: Estimate, level: Level, prior: float = 0.0
+    ) -> None:
+        self.prior = prior
         self.model, self.likelihood, self.estimate = model, defined(likelihood), estimate
         (self.j, self.of_theta, self.unit, self.precise), self.is_lost = level, level.is_lost(model)
         self.held: Mask = (model.without_limit() if self.is_lost else model).held.copy()
@@ -179,13 +203,10 @@ class _Trace:
             information = to_theta.T @ point.information @ to_theta
             return Quadratic(point.value, point.rounding, point.gradient @ to_theta, information)
 
-        found = _best_given(evaluate, start, self.held)
+        found = _best_given(evaluate, start, self.held, max(RIDGE, self.prior / WIDER**2))
         if not found.point.is_finite():
             return (np.inf, to_theta @ start, self.centre[2], 0.0), False
-        free = ~self.held
-        values, vectors = np.linalg.eigh(found.point.expansion.information[np.ix_(free, free)])
-        axes = to_theta[:, free] @ vectors
-        cov = axes / np.maximum(abs(values), 1e-12 * abs(values).max(initial=0.0)) @ axes.T
+        cov = _inverse(found.point.expansion.information, ~self.held, to_theta, self.prior)
         root = max(2 * (self.estimate.loglik - found.value), RIDGE**2) ** 0.5
         return (root, to_theta @ found.params, cov, 0.0), found.converged
 

@@ -11,6 +11,7 @@ from scipy.special import expit, logsumexp
 
 import icfast
 from bench.studies.cox_cure_coverage import replicate
+from icfast.inference.cure_tail import with_pareto_tail
 from tests.episode_cohorts import fit_long, long_cohort
 from tests.fitting.frailty.studies import by_group, grid, slopes
 
@@ -182,9 +183,12 @@ def test_cox_cure_is_the_maximum_over_every_jump(entry):
     (low,), (high,) = fit.cure_limits(row := row | {"z": [0]})
     held = cox_cure(data, entry=entry, fixed={"cure:intercept": np.log(high / (1 - high))})
     assert 2 * (fit.loglik - held.loglik) == pytest.approx(3.8415, abs=1e-3)
-    weibull = icfast.fit("lower", "upper", "x", data=data, cure="z", entry=entry, model="ph")
+    model, rows = with_pareto_tail(fit.spec, fit.estimate.jumps, fit.cohort)
+    moved = data.assign(lower=rows.lower, upper=rows.upper, entry=rows.entry)
+    options = {"family": "piecewise", "knots": model.baseline.inner.knots, "entry": entry}
+    pareto = icfast.fit("lower", "upper", "x", data=moved, cure="z", **options)
     own = expit(fit.profile_interval("cure:intercept")[0])
-    tail = weibull.cure_limits(row)[0][0]  # Cox's fit is quadratic in all but the mean logit
+    tail = pareto.cure_limits(row)[0][0]  # Cox's fit is quadratic in all but the mean logit
     assert low <= own + 1e-6 and low == pytest.approx(min(own, tail), abs=0.005)
 
 
@@ -214,9 +218,10 @@ def test_cox_cure_converges_where_a_late_jump_is_infinite(seed, design):
 def test_each_stratums_plateau_has_the_interval_of_its_own_cure_fraction():
     data = scheduled(600)
     fit, new = cox_cure(data, cure="1", strata="z"), {"x": [0, 0], "z": [0, 1]}
-    assert_allclose(
-        np.ravel(fit.survival_limits(new, 11)), np.ravel(fit.cure_limits(new)), atol=0.02
-    )
+    after = np.ravel(fit.survival_limits(new, 13))  # the follow-up, when events may go on
+    assert_allclose(after, np.ravel(fit.cure_limits(new)), atol=0.02)
+    own = [expit(fit.profile_interval(f"cure:intercept[{z}]")) for z in (0, 1)]
+    assert_allclose(np.hstack(fit.survival_limits(new, 11)), own, atol=0.02)
     low, high = fit.quantile_limits(new, [0.01, 0.3])
     assert (low <= fit.predict_quantile(new, [0.01, 0.3])).all() and (high < 4).all()
 

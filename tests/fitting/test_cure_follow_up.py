@@ -43,12 +43,38 @@ def test_long_follow_up_leaves_walds_intervals(family):
     fit = fit_cure(cohort(0, 6.0, 10), family)
     table = fit.summary(baseline=True)
     table.loc["X", "ci_lower"] /= fit.variance.shrinkage  # which the visits call for, not the cure
+    if family == "cox":  # where a heavy tail could still lower the fraction a little
+        row, table = table.loc["cure:intercept"], table.drop("cure:intercept")
+        assert_allclose(row.ci_upper - row.coef, 1.96 * row.se, rtol=0.04)
+        assert row.ci_lower > row.coef - 2.5 * row.se
     assert_allclose(table.ci_upper - table.ci_lower, 3.92 * table.se, rtol=0.04)
 
 
 def test_coxs_interval_covers_where_its_estimate_is_inconsistent():
     row = odds_ratio(fit_cure(cohort(2, 1.0, 10, n=10_000), "cox"))
-    assert row.coef + 1.96 * row.se < 1 < row.ci_upper < 2
+    assert 0.5 < row.ci_lower < row.coef + 1.96 * row.se < 1 < row.ci_upper
+
+
+@pytest.mark.parametrize(("tail", "end"), [("lognormal", 1.5), ("burr", 1.5), ("burr", 6.0)])
+def test_coxs_intervals_cover_under_a_tail_heavier_than_weibulls(tail, end):
+    data, first = cohort(0, end, None, 20_000, tail), {"X": [0], "cure": [0]}
+    fit, weibull = fit_cure(data, "cox"), fit_cure(data)
+    table, truth = fit.summary(baseline=True), [0.5, -1.0, 1.0]
+    assert ((table.ci_lower < truth) & (truth < table.ci_upper)).all()
+    assert fit.cure_limits(first)[0] < FRACTION < weibull.cure_limits(first)[0]
+    assert end < 6 or fit.cure_limits(first)[0] > FRACTION - 0.05
+
+
+@pytest.mark.parametrize(("gap", "n_visits", "is_known"), [(2, 8, True), (9, 3, True), (0.6, 2, 0)])
+def test_a_plateau_shows_on_a_fixed_schedule(gap, n_visits, is_known):
+    """Even if nearly all the events, or all, come before the first visit."""
+    time = cohort(0, 1e6, None, 1000)
+    visit = np.ceil(time["upper"] / gap)
+    lower, upper = gap * np.minimum(visit - 1, n_visits), np.where(visit > n_visits, np.inf, visit)
+    (low,), (high,) = icfast.fit(lower, gap * upper, cure="1", family="cox").cure_limits(None)
+    cured = np.mean(visit == np.inf)
+    assert low < cured < high
+    assert low > cured - 0.05 if is_known else low == 0
 
 
 @each_family
