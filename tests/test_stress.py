@@ -2,6 +2,7 @@
 
 import pytest
 
+import icfast
 from bench.studies import damaged_files, extensions, keywords
 from bench.studies.stress import draw_model, outcome
 
@@ -70,3 +71,9 @@ def test_a_jackknife_whose_scores_overflow_gives_way_to_random_effects():
 
 def test_a_spline_whose_level_overflows_raises_no_other_error():
     assert extensions.outcome(1222, *draw_model(1222)) == "competing fitted"
+
+
+def test_a_stratum_whose_spline_goes_flat_is_diagnosed():
+    rows, *model = extensions.awkward_case(490, *draw_model(490))
+    with pytest.raises(icfast.ConvergenceError, match="baseline of stratum 0"):
+        extensions.fit_rows(rows, *model)

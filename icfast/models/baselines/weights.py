@@ -108,7 +108,7 @@ class Weights:
         # Each curve's weights follow an input that is none.
         curves = np.flatnonzero(np.diff(is_weight, prepend=False) & is_weight)
         if np.logical_and.reduceat(zero | ~is_weight, curves).any():
-            raise NotConverged(params, falling=True)
+            raise own.failure(params, kernel, falling=True)
 
         roots, per_weight = params.copy(), np.ones(len(params))
         roots[is_weight] = np.sqrt(params[is_weight] * ~zero[is_weight])
