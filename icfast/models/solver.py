@@ -160,7 +160,8 @@ class Solver:
             return None
         if self.rough:
             return rough
-        is_exact = self.likelihood.cohort.origin_window is None
+        rows = self.likelihood.cohort
+        is_exact = rows.origin_window is rows.cause is rows.exit is None
         tolerance = WARM_TOLERANCE if is_exact else QUADRATURE_TOLERANCE
         limits = self.control.limits(max_iter=50, tolerance=tolerance)
         closer, n_dense = rough.params, self._n_dense(len(start))
