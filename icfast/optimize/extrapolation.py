@@ -28,20 +28,26 @@ class Extrapolation:
     """
 
     def __init__(
-        self, whole: Callable[[Floats], Quadratic], sample: Callable[[Floats], Quadratic]
+        self,
+        whole: Callable[[Floats], Quadratic],
+        sample: Callable[[Floats], Quadratic],
+        tolerance: float = math.inf,
     ) -> None:
-        self.tolerance = math.inf
-        self._whole, self._sample, self._sample_error = whole, sample, 1.0
-        self._last: tuple[Floats, Quadratic] | None = None
+        self.tolerance = tolerance
+        self._whole, self._sample, self._sample_error = whole, sample, 0.0  # until it is known
+        self.last_pass: tuple[Floats, Quadratic] | None = None
         self._sampled: Quadratic | None = None  # at the same point
 
-    def __call__(self, theta: Floats) -> Quadratic:
-        if self._last is not None:
-            distance = relative_size(theta - self._last[0], theta)
+    def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+        """As an `Evaluator`, but always of all the rows and to the second order."""
+        if self.last_pass is not None:
+            distance = relative_size(theta - self.last_pass[0], theta)
             if distance * self._sample_error < self.tolerance:
-                return self._extrapolated(*self._last, theta)
-        self._last, self._sampled = (theta, self._whole(theta)), None
-        return self._last[1]
+                found = self._extrapolated(*self.last_pass, theta)
+                if distance * self._sample_error < self.tolerance:
+                    return found
+        self.last_pass, self._sampled = (theta, self._whole(theta)), None
+        return self.last_pass[1]
 
     @np.errstate(all="ignore")  # the driver rejects a point that is not finite
     def _extrapolated(self, centre: Floats, known: Quadratic, theta: Floats) -> Quadratic:

@@ -96,7 +96,7 @@ class FrailtyLikelihood(GroupLikelihood):
         exact = copy(self)
         exact._modes, exact._samples = np.zeros((len(self._bounds), len(self._weights))), {}
         rough = copy(exact)
-        rough.accuracy, rough._entries = ROUGHLY, exact._entries
+        rough.accuracy, rough._entries, rough._samples = ROUGHLY, exact._entries, {}
         return rough, exact
 
     def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Expansion:

@@ -27,8 +27,9 @@ from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
 from icfast.models.regression import observed
 from icfast.models.scaling import typical_time
-from icfast.models.solver import QUADRATURE_TOLERANCE, WARM_START_ROWS, Solver
+from icfast.models.solver import QUADRATURE_TOLERANCE, WARM_START_EVERY, WARM_START_ROWS, Solver
 from icfast.optimize.active_set import BoundedPoint, maximize_holding
+from icfast.optimize.extrapolation import Extrapolation
 from icfast.optimize.newton import Optimum, maximize
 from icfast.optimize.ridge import Ridge
 
@@ -127,10 +128,11 @@ class FrailtyModel(shared.WithFrailty, ParametricModel):
             None, control.max_iter or MAX_ITER, control.tol or QUADRATURE_TOLERANCE
         )
         optimum: Any = None
+        near: Any = None
 
         def maximise(start: Floats) -> Estimate:
-            nonlocal optimum
-            optimum = _search(solver, likelihood, start, held)
+            nonlocal optimum, near
+            optimum, near = _search(solver, likelihood, start, held)
             found = solver.estimate_at(optimum, likelihood)
             theta = np.append(found.theta[:-1], abs(found.theta[-1]))
             changed = self.baseline.make_roots_positive(self.layout.split(theta)[1])
@@ -141,18 +143,21 @@ class FrailtyModel(shared.WithFrailty, ParametricModel):
             return found._replace(theta=np.where(at_floor, 0.0, np.where(held, start, theta)))
 
         found = shared.find_maximum(maximise, self._off_floors(start), null)
-        near = optimum.point.expansion if np.array_equal(found.theta, optimum.params) else None
+        near = near if np.array_equal(found.theta, optimum.params) else None
         return shared.with_effects(found, likelihood.moments(found.theta, near), null)
 
 
-def _search(solver: Solver, likelihood: Any, start: Floats, held: Mask) -> Optimum:
-    unbounded = np.zeros_like(held)
+def _search(solver: Solver, likelihood: Any, start: Floats, held: Mask) -> tuple[Optimum, Any]:
+    """With the last pass over all the groups, which has their posteriors."""
+    unbounded, limits, passes = np.zeros_like(held), solver.control.limits(), None
     if likelihood.n_rows >= WARM_START_ROWS:
         rough, likelihood = likelihood.for_search()
         first = replace(solver, control=Control(None, MAX_ITER, NEAR))
         near = first.run(rough, [start], (unbounded, held))
         start, solver.n_iter = near.params if near.converged else start, first.n_iter
-    evaluate = partial(_ResolvedPoint, likelihood, unbounded, held)
-    optimum = maximize(evaluate, start, **solver.control.limits())
+        sample = partial(likelihood, every=WARM_START_EVERY)
+        passes = Extrapolation(likelihood, sample, limits["tolerance"]) if near.converged else None
+    evaluate = partial(_ResolvedPoint, passes or likelihood, unbounded, held)
+    optimum = maximize(evaluate, start, **limits)
     solver.n_iter += optimum.n_iter
-    return optimum
+    return optimum, passes.last_pass[1] if passes and passes.last_pass else optimum.point.expansion
