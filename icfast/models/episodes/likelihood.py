@@ -29,7 +29,7 @@ from icfast.models.regression import RegressionLikelihood
 from icfast.models.solver import WARM_START_EVERY, WARM_START_ROWS
 from icfast.models.working import Design, working_terms
 
-BLOCK_EPISODES = 1 << 16  # for one thread at a time
+BLOCK_EPISODES = 1 << 17  # for one thread at a time
 
 
 class EpisodeLikelihood(SubjectLikelihood):
