@@ -27,7 +27,7 @@ from icfast.omics.sources import (
     rows_of,
 )
 
-DOSAGES = 2**23  # decoded at once
+DOSAGES = 6_500_000  # decoded at once; near 32 MB, the allocator would map fresh pages each time
 
 
 class PlinkSource(IndexedSource):
