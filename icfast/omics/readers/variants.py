@@ -27,7 +27,7 @@ from icfast.omics.sources import (
     rows_of,
 )
 
-DOSAGES = 6_500_000  # decoded at once; near 32 MB, the allocator would map fresh pages each time
+DOSAGES = 2**24  # decoded at once; each batch costs the decoder some waits for the GIL
 
 
 class PlinkSource(IndexedSource):
