@@ -138,8 +138,10 @@ def nest_cohort(rows: Cohort, start: Floats, stop: Floats, index: Any) -> Cohort
     )
     episodes = histories.episodes(rows.covariates, rows, len(rows) + rows.n_dropped)
     episodes.start[heads] = np.minimum(episodes.start[heads], entry)
-    n_begun = np.add.reduceat(episodes.start < end.repeat(tails - heads + 1), heads, dtype=np.intp)
-    subjects = rows.take(histories.given_at(heads + np.maximum(n_begun - 1, 0)))
+    is_begun = episodes.start < end.repeat(tails - heads + 1)
+    is_followed = np.roll(is_begun, -1)
+    is_begun[heads], is_followed[tails] = True, False
+    subjects = rows.take(histories.given_at(np.flatnonzero(is_begun & ~is_followed)))
     return replace(subjects, episodes=episodes)
 
 
