@@ -75,7 +75,10 @@ def cut_episodes(subjects, firsts, starts, lowers, uppers, entries, cutoffs, dou
                     add_part(rows + <int>EVENT, r, i, begin, stop, low, high, narrow)
                 if end < INFINITY:
                     add_part(rows + <int>WINDOW, r, i, begin, stop, entered, end, narrow)
-    return [[x[: rows[kind].size].copy() for x in found[kind]] for kind in range(<int>N_KINDS)]
+    for kind in range(<int>N_KINDS):
+        for column in found[kind]:
+            column.resize(rows[kind].size, refcheck=False)  # in place, as no view of it exists
+    return found
 
 
 cdef inline void add_part(
