@@ -103,7 +103,7 @@ class FrailtyLikelihood(GroupLikelihood):
         """With `every`, from only one group in that many, or one row if the groups are few."""
         if every > 1:
             return self._sample(every)(theta, order)
-        parts = self._by_block(theta, order, with_posterior=order == 2)
+        parts = self._by_block(theta, order, with_posterior=order == 2 and self.accuracy != ROUGHLY)
         values, errors = (np.concatenate([part[k] for part in parts]) for k in range(2))
         with np.errstate(all="ignore"):
             value, rounding = (float((self._weights * x).sum()) for x in (values, errors))
