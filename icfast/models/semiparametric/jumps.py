@@ -47,6 +47,24 @@ def fitted_jumps(joint: JointLikelihood, params: Floats, link: Link, positive: b
     return Jumps(intervals, transformed, strata, None, (nodes, sizes[nodes]), centre=joint.centre)
 
 
+def jump_sizes(joint: JointLikelihood, jumps: Jumps) -> Floats:
+    """The likelihood's own parameters for these jumps: the inverse of `fitted_jumps`."""
+    support, sizes, levels = joint.support, np.zeros(joint.n_nodes), jumps.transformed
+    if joint.offset_centres is not None:
+        levels = levels + joint.offset_centres[jumps.strata]
+    is_finite = np.isfinite(levels)
+    if not joint.first_is_free:  # they are then cumulative hazards
+        levels = np.exp(levels) if joint.link == Link.EXTREME else np.logaddexp(0.0, levels)
+    before = np.where(np.roll(is_finite, 1), np.roll(levels, 1), 0.0)  # an infinity ends each curve
+    ends, strata = jumps.intervals[is_finite, 1], jumps.strata[is_finite]
+    known = support.strata[~support.final] + 1j * support.intervals[~support.final, 1]
+    # The rows may have been through text since.
+    nodes = 1 + known[:-1].searchsorted(strata + 1j * (ends - 1e-12 * abs(ends)))
+    rises = levels[is_finite] - before[is_finite]
+    sizes[nodes] = np.where(rises == 0, 1e-20, rises)  # a jump may be lost in its level's rounding
+    return sizes
+
+
 def early_ends(jumps: Jumps) -> Indices:
     """The jumps at which a curve reaches 0 although subjects of its stratum enter later."""
     return np.flatnonzero((jumps.transformed[:-1] == np.inf) & (np.diff(jumps.strata) == 0))

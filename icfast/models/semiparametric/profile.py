@@ -25,6 +25,7 @@ from icfast.models.estimate import DEFAULTS, Control, Estimate, JumpInformation,
 from icfast.models.expansion import Expansion
 from icfast.models.likelihood import SubjectLikelihood, group_totals
 from icfast.models.semiparametric.information import jump_information
+from icfast.models.semiparametric.jumps import jump_sizes
 from icfast.models.semiparametric.likelihood import JointLikelihood, JointPoint
 from icfast.models.semiparametric.maximise import hold_in_joint, maximise, only_jumps_drift
 from icfast.models.semiparametric.scores import Projection
@@ -153,7 +154,11 @@ class ProfileLikelihood(SubjectLikelihood):
 
     def completed(self, estimate: Estimate) -> Estimate:
         assert estimate.jumps is not None
-        sizes = self.projection(estimate.theta).point.params[: self.joint.n_nodes]
+        best, saved = self.projection(estimate.theta).point, jump_sizes(self.joint, estimate.jumps)
+        # With entry, several sets of jumps may fit as well, and the errors must be of those saved.
+        with np.errstate(all="ignore"):
+            is_as_good = self.joint(np.append(saved, estimate.theta)).value > best.value - 1e-6
+        sizes = saved if is_as_good else best.params[: self.joint.n_nodes]
         solution = np.flatnonzero(sizes), sizes[sizes != 0]
         jumps = estimate.jumps._replace(solution=solution, centre=self.joint.centre)
         return estimate._replace(jumps=jumps)
