@@ -3,8 +3,8 @@
 A drift's information is what the other parameters leave of it. They are fitted to the same rows, so
 they take too much, the more so the more of them there are. Each subject's part is therefore found
 with an adjustment that leaves the subject out, to first order in its leverage H (Stone 1977, JRSS B
-39): its curvature W becomes W + 2 W H W. In a sandwich its score g becomes g + W H g (Mancl and
-DeRouen 2001, Biometrics 57).
+39): its curvature W becomes W + 2 W H W. A sandwich grows in the same proportion. Were each score
+corrected, their total would leave the span of a few clusters' scores, and so have no variance.
 """
 
 from __future__ import annotations
@@ -18,8 +18,7 @@ from icfast._blocks import map_rows
 from icfast._kernels.families.links import Link
 from icfast._typing import Floats, Indices
 from icfast.distributions.links import STANDARD
-from icfast.inference.sandwich import needs_sandwich
-from icfast.inference.scores import Adjusted, adjustment, generalised_inverse
+from icfast.inference.scores import NEGLIGIBLE, Adjusted, adjustment, generalised_inverse
 from icfast.models.fitted import Fitted
 from icfast.models.link_scale import LinkRows, LinkTerms, broken_lines, choose_knots, jump_bounds
 
@@ -29,8 +28,9 @@ MOST_KNOTS = 6  # in a baseline that is free to bend
 
 def drifts_by_stratum(
     fit: Fitted, link: Link, strata: list[Indices]
-) -> list[tuple[Indices, Adjusted]]:
-    """Each stratum's rows and their part of the test. The fit is a maximum of the likelihood."""
+) -> tuple[list[tuple[Indices, Adjusted]], float]:
+    """Each stratum's rows and their part of the test, and the typical factor by which leverage
+    raised the information. The fit is a maximum of the likelihood."""
     p, weights = fit.spec.n_coef, fit.cohort.row_weights()
     each = [
         _Stratum(fit, link, s, rows, weights[rows]) for s, rows in enumerate(strata) if len(rows)
@@ -38,7 +38,11 @@ def drifts_by_stratum(
     both = np.sum([own.within @ own.information @ own.within.T for own in each], axis=0)
     drifts = adjustment(both, np.arange(2 * p) >= p)
     variance = generalised_inverse(both[:p, :p])[0]
-    return [(own.rows, own.adjusted(drifts, variance)) for own in each]
+    parts = [(own.rows, own.adjusted(drifts, variance)) for own in each]
+    plain = (drifts @ both @ drifts.T).diagonal()
+    raised = np.sum([part.information.diagonal() for _, part in parts], axis=0)
+    is_known = plain > NEGLIGIBLE * abs(both.diagonal()[p:])
+    return parts, float(np.median(raised[is_known] / plain[is_known])) if is_known.any() else 1.0
 
 
 class _Stratum:
@@ -70,22 +74,20 @@ class _Stratum:
         inverse = self.within[:p].T @ variance @ self.within[:p]
         # Truncation leaves the baseline's level all but free, where a first-order step would fail.
         inverse[2 * p :, 2 * p :] += generalised_inverse(self.untruncated[2 * p :, 2 * p :])[0]
-        sampled = (cohort := self.fit.cohort).sampling_weights
+        sampled = self.fit.cohort.sampling_weights
 
-        def work(design: Floats, terms: LinkTerms, at: slice) -> tuple[Floats, Floats, Floats]:
+        def work(design: Floats, terms: LinkTerms, at: slice) -> tuple[Floats, Floats]:
             leverage = np.einsum("kipn,ljpn->kiljn", design, inverse @ design)
             leverage *= 1.0 if sampled is None else sampled[self.rows[at]]
             curved = terms.times(tested := matrix @ design)
             moved = np.einsum("kiljn,ljpn->kipn", leverage, curved)
             added = np.sum((moved * self.weights[at]) @ curved.swapaxes(2, 3), axis=(0, 1))
-            scores = terms.scores(tested)
-            rows = scores + terms.scores(moved) if needs_sandwich(cohort) else scores
-            return scores @ self.weights[at], added, rows
+            return added, terms.scores(tested)
 
-        scores, added, rows = zip(*self._map(work), strict=True)
+        added, scores = zip(*self._map(work), strict=True)
         information = matrix @ self.information @ matrix.T + 2 * np.sum(added, axis=0)
         alone = self.information.diagonal()[p : 2 * p]
-        return Adjusted(np.sum(scores, axis=0), information, alone, np.hstack(rows))
+        return Adjusted((rows := np.hstack(scores)) @ self.weights, information, alone, rows)
 
     def _map(self, work: Callable[[Floats, LinkTerms, slice], Any]) -> list[Any]:
         """Calls `work` with each block's `LinkRows.design` and terms."""

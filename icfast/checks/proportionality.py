@@ -81,11 +81,12 @@ def proportionality_test(fit: Fitted) -> Table:
         strata = centres.codes * fit.spec.n_strata + (0 if cohort.strata is None else cohort.strata)
         cohort, is_small = replace(cohort, strata=strata), np.ones(len(cohort), bool)
         tested = np.delete(tested, centres.levels)
-    score, variance, alone, rows = _drifts(fit, cohort, tested, link, is_small)
+    (score, variance, alone, rows), for_leverage = _drifts(fit, cohort, tested, link, is_small)
     known = abs(variance.diagonal()) > NEGLIGIBLE * abs(alone)
     is_sparse, spread = _sparse(cohort, tested), variance
     if needs_sandwich(cohort) or cohort.window()[0] is not None or is_sparse.any():
         spread = robust_variance(rows, cohort, is_small)
+        spread *= for_leverage if needs_sandwich(cohort) else 1.0
         # A truncated likelihood need not be concave, and its curvature can fall near or below 0.
         is_flat = (2 * variance.diagonal() < spread.diagonal())[known].any()
         if needs_sandwich(cohort) or (is_flat and cohort.window()[0] is not None):
@@ -173,8 +174,10 @@ def _sparse(cohort: Cohort, tested: Indices) -> Mask:
     return leverages * FEW_EVENTS > 1
 
 
-def _drifts(fit: Fitted, cohort: Cohort, tested: Indices, link: Link, is_small: Mask) -> Adjusted:
-    parts, is_used = [], cohort.row_weights() > 0
+def _drifts(
+    fit: Fitted, cohort: Cohort, tested: Indices, link: Link, is_small: Mask
+) -> tuple[Adjusted, float]:
+    parts, is_used, for_leverage = [], cohort.row_weights() > 0, 1.0
     if len(rows := np.flatnonzero(is_used & is_small)):
         X = np.array([cohort.column(j)[rows] for j in tested], float)
         X = (X - X.mean(axis=1, keepdims=True)) * fit.spec.scaling[1, tested, None]
@@ -182,5 +185,6 @@ def _drifts(fit: Fitted, cohort: Cohort, tested: Indices, link: Link, is_small: 
         parts.append((rows, shared.test_drifts(X)))
     if (is_used := is_used & ~is_small).any():
         strata = [rows[is_used[rows]] for rows in cohort.rows_by_stratum(fit.spec.n_strata)]
-        parts += drifts_by_stratum(uncorrected(fit), link, strata)
-    return add_parts(parts, len(cohort))
+        own, for_leverage = drifts_by_stratum(uncorrected(fit), link, strata)
+        parts += own
+    return add_parts(parts, len(cohort)), for_leverage

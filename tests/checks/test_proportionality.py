@@ -135,3 +135,10 @@ def test_one_early_event_in_a_rare_group_is_no_evidence_of_drift(family, coding)
     )
     assert table.p_value.min() > 0.05
     assert "outer product" in repr(table)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_as_many_drifts_as_clusters_are_no_evidence(seed):
+    data = in_centres(np.random.default_rng(seed), "12x30", "covariate", "ph", "visits")
+    table = proportionality_test(icfast.fit(**data, cluster=data["X"].centre))
+    assert table.statistic["GLOBAL"] <= 12  # which bounds a self-normalised sum of 12 terms
