@@ -77,3 +77,7 @@ def test_a_stratum_whose_spline_goes_flat_is_diagnosed():
     rows, *model = extensions.awkward_case(490, *draw_model(490))
     with pytest.raises(icfast.ConvergenceError, match="baseline of stratum 0"):
         extensions.fit_rows(rows, *model)
+
+
+def test_a_transition_whose_only_hazard_could_vanish_is_saved():
+    assert extensions.outcome(80219, "piecewise", "ph") == "illness_death fitted"

@@ -91,6 +91,8 @@ class _Roots:
             closer = self.theta(start + cov @ self.by_roots(point.gradient, start))
             value = self.likelihood(closer, 0).value if np.isfinite(closer).all() else -np.inf
             ends[x] = closer if value > point.value else self.theta(start)
+            if not np.isfinite(ends[x]).all():  # a curve's last hazard has gone, so stop short
+                return math.inf
             return (self.estimate.loglik - np.fmax(value, point.value)) / self.fall
 
         most = math.inf if guess > 0 else square / (-guess or 1.0)
