@@ -3,8 +3,10 @@
 A drift's information is what the other parameters leave of it. They are fitted to the same rows, so
 they take too much, the more so the more of them there are. Each subject's part is therefore found
 with an adjustment that leaves the subject out, to first order in its leverage H (Stone 1977, JRSS B
-39): its curvature W becomes W + 2 W H W. A sandwich grows in the same proportion. Were each score
-corrected, their total would leave the span of a few clusters' scores, and so have no variance.
+39): its curvature W becomes W + 2 W H W.
+
+A sandwich gains half that proportion, as in the correction of Kauermann and Carroll (2001, JASA
+96). Were each score corrected, their total would leave the span of a few clusters' scores.
 """
 
 from __future__ import annotations

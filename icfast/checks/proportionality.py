@@ -86,7 +86,7 @@ def proportionality_test(fit: Fitted) -> Table:
     is_sparse, spread = _sparse(cohort, tested), variance
     if needs_sandwich(cohort) or cohort.window()[0] is not None or is_sparse.any():
         spread = robust_variance(rows, cohort, is_small)
-        spread *= for_leverage if needs_sandwich(cohort) else 1.0
+        spread *= (1 + for_leverage) / 2 if needs_sandwich(cohort) else 1.0
         # A truncated likelihood need not be concave, and its curvature can fall near or below 0.
         is_flat = (2 * variance.diagonal() < spread.diagonal())[known].any()
         if needs_sandwich(cohort) or (is_flat and cohort.window()[0] is not None):
