@@ -178,10 +178,8 @@ def _with_random_centres(
     if model.has_density and not centres.levels:
         fit = between_within.as_strata(model, cohort, pooled)
         return replace(fit, correction=_describe(f"many small {centres}", between_within.METHOD))
-    no_maximum = between_within.Unavailable(
-        "their own parameters have no maximum",
-        *["Pass them as strata= instead."] * bool(centres.levels),
-    )
+    remedies = ["Pass them as strata= instead."] if centres.levels else []
+    no_maximum = between_within.Unavailable("their own parameters have no maximum", *remedies)
     try:
         fit = between_within.with_own_parameters(model, cohort, pooled, control)
     except ConvergenceError:
