@@ -63,7 +63,8 @@ def test_dates(suffix, run):
     dates = days.copy()
     for name in ("lower", "upper", "start"):
         since = days["start"] + days[name] * (name != "start")
-        dates[name] = pd.Timestamp("2019-12-30") + pd.to_timedelta(since, "D")
+        # pandas.to_timedelta rounds uninitialised memory where a float is missing, and may warn.
+        dates[name] = pd.Timestamp("2019-12-30") + since * pd.Timedelta(days=1)
     options = ["--origin", "start", "--unit", "weeks", "--formula", FORMULA, "--na", "NaT"]
     days[["lower", "upper"]] /= 7
     assert run(*saved(dates, suffix), *options).startswith(summary(frame=days))

@@ -121,8 +121,8 @@ def test_exact_events_and_baseline_values():
         ],
         columns=["id", "t", "positive", "died", "albumin"],
     )
-    start = pd.Timestamp("2020")
-    dated = records.assign(**{c: start + pd.to_timedelta(records[c], "D") for c in ("t", "died")})
+    start, day = pd.Timestamp("2020"), pd.Timedelta(days=1)
+    dated = records.assign(**{c: start + records[c] * day for c in ("t", "died")})
     for data, origin in ((records, None), (dated, start)):
         options = {"origin": origin, "exact": "died", "baseline": "albumin"}
         subjects, _ = icfast.from_visits(data, "id", "t", "positive", **options)
