@@ -10,7 +10,7 @@ import pandas as pd
 
 from icfast._typing import Floats
 from icfast.fitting.summary import coefficients_first, table
-from icfast.inference import delta
+from icfast.inference import delta, sparse_effects
 from icfast.inference.printing import title, variance_line
 from icfast.inference.tables import ratio_digits
 from icfast.inputs.messages import name_items
@@ -60,6 +60,7 @@ def heading(fit: Fitted) -> Iterator[str]:
     yield f"log-likelihood {fit.loglik:,.3f}{criteria}"
     if len(variance.cov):
         yield variance_line(variance)
+    yield from sparse_effects.lines(fit)
 
 
 def _design(fit: Fitted) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from icfast._typing import Indices
-from icfast.inference import frailty_sd, level_profile, one_sided, shrinkage
+from icfast.inference import frailty_sd, level_profile, one_sided, shrinkage, sparse_effects
 from icfast.inference.printing import level_line, title, variance_line
 from icfast.inference.wald import coefficient_columns, ratio_columns
 from icfast.models.fitted import Fitted
@@ -30,6 +30,7 @@ def table(fit: Fitted, level: float, baseline: bool) -> pd.DataFrame:
     columns["z"][fit.spec.held[order]] = columns["p_value"][fit.spec.held[order]] = np.nan
     if fit.variance.profile is not None:
         level_profile.amend_table(fit, columns, level, level_profile.reported(fit.spec, order))
+    sparse_effects.amend_table(fit, columns, level, fit.spec.jacobian(fit.estimate.theta)[order])
     has_ratio = np.arange(len(names)) < len(fit.names)
     shrinkage.amend_table(columns, fit.variance.shrinkage, has_ratio)
     columns["ci_lower"] = np.maximum(columns["ci_lower"], fit.spec.floors[order])
@@ -41,7 +42,7 @@ def table(fit: Fitted, level: float, baseline: bool) -> pd.DataFrame:
         one_sided.amend_table(fit, columns, level, order)
     columns |= ratio_columns(columns, fit.spec.ratio_name, has_ratio)
     heading = [title(fit.spec), f"{variance_line(fit.variance)}; {level_line(level)}"]
-    return Table.of(heading, columns, names)
+    return Table.of([*heading, *sparse_effects.lines(fit)], columns, names)
 
 
 def coefficients_first(fit: Fitted) -> Indices:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from icfast._typing import Floats, UserData
-from icfast.inference import level_profile, one_sided, shrinkage
+from icfast.inference import level_profile, one_sided, shrinkage, sparse_effects
 from icfast.inference.terms import Predictor, predictors
 from icfast.inference.wald import coefficient_columns, ratio_columns, two_sided
 from icfast.inputs.encoding import Encoding
@@ -122,6 +122,7 @@ def _columns(
             return difference @ values + offset, difference @ gradients
 
         level_profile.amend_table(fit, columns, level, expand)
+    sparse_effects.amend_table(fit, columns, level, by_theta)
     shrinkage.amend_table(columns, fit.variance.shrinkage, part.has_ratio, offset)
     if model.limit is not None:
         offsets = np.broadcast_to(offset, len(coef))

@@ -14,11 +14,12 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.inference import level_profile
-from icfast.inference.levels import t_quantile
+from icfast.inference import level_profile, sparse_effects
+from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inputs.new_rows import NewRows
 from icfast.models.base import Model
 from icfast.models.estimate import Boundary, Estimate
+from icfast.models.fitted import Fitted
 from icfast.models.variance import Variance
 
 STEP = 1e-4  # of a standard error
@@ -151,7 +152,11 @@ def interval(
         variance = np.maximum(variance + np.where(per_unit > 0, added, 0.0), 0.0)
     df = np.minimum(fit.variance.df(gradient), most_df)
     t, se = t_quantile(level, df), per_unit * np.sqrt(variance)
-    low, high = (back(centre + side * t * np.sqrt(variance)) for side in (-1, 1))
+    half_widths = np.array([t * np.sqrt(variance)] * 2)
+    if further is None and isinstance(fit, Fitted):
+        z = normal_quantile(level)
+        half_widths = np.fmax(half_widths, sparse_effects.half_widths(fit, gradient, variance, z))
+    low, high = back(centre - half_widths[0]), back(centre + half_widths[1])
     least, most = back(np.array([-np.inf, np.inf]))
     if boundary is not None:
         scale = t * _per_standard_error(fit, boundary)
@@ -162,11 +167,8 @@ def interval(
         if not boundary.are_rates:  # the changes then add on the link's scale, where it has them
             changes = forward(found) - centre
             below, above = (
-                back(
-                    centre
-                    + s * _greatest_change(t * variance**0.5, s * changes, boundary.parts, scale)
-                )
-                for s in (-1, 1)
+                back(centre + s * _greatest_change(own, s * changes, boundary.parts, scale))
+                for s, own in zip((-1, 1), half_widths, strict=True)
             )
             is_inside = np.isfinite(changes).all(axis=(0, 1))
             low, high = np.where(is_inside, below, low), np.where(is_inside, above, high)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from icfast._typing import Indices
-from icfast.inference import random_levels
+from icfast.inference import random_levels, sparse_effects
 from icfast.inference.bartlett import BARTLETT, bartlett_factor
 from icfast.inference.corrected import likelihood_ratio, source
 from icfast.inference.level_profile import joint_statistic
@@ -74,5 +74,7 @@ def _test(fit: Fitted, at: Indices) -> dict[str, Any]:
             return joint_test(root**2, 1) | {"test": NOT_FINITE}  # as a loaded fit knows
         statistic, df = likelihood_ratio(fit, names)
         return joint_test(statistic / design_effect(source(fit)), df) | {"test": NOT_FINITE}
-    statistic = joint_statistic(fit, at)
-    return joint_test(statistic, len(at), fit.variance.joint_df(np.eye(len(theta))[at]))
+    statistic, combinations = joint_statistic(fit, at), np.eye(len(theta))[at]
+    if len(at) == 1:
+        statistic = sparse_effects.weakened(fit, int(at[0]), statistic)
+    return joint_test(statistic, len(at), fit.variance.joint_df(combinations))

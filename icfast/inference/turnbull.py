@@ -19,6 +19,7 @@ from icfast.distributions.links import STANDARD
 from icfast.distributions.nonparametric import NonparametricDistribution, below_points
 from icfast.inference.baseline_errors import BaselineErrors
 from icfast.inference.levels import normal_quantile, tail_probabilities
+from icfast.inference.sparse_effects import half_widths
 from icfast.inference.visit_windows import Tally, Visits
 from icfast.inputs.encoding import NewRows
 from icfast.models.fitted import Fitted
@@ -140,8 +141,9 @@ class CurveBand:
 
     @np.errstate(all="ignore")
     def survival_limit(self, rows: Rows, t: Floats, low: bool, level: float) -> Floats:
-        hazard, variance = self._hazard(rows, t, low)
-        error = self.errors.critical_value(level) * np.sqrt(np.maximum(variance, 0.0)) / hazard
+        hazard, variance, by_theta = self._hazard(rows, t, low)
+        skewed = half_widths(self.whole.fit, by_theta, variance, normal_quantile(level))[int(low)]
+        error = np.fmax(self.errors.critical_value(level) * np.sqrt(variance), skewed) / hazard
         limit = np.exp(-hazard * np.exp(error if low else -error))
         if self.favours_early and not low:
             # With delayed entry, the estimate draws events to the times when fewest were at risk.
@@ -183,8 +185,9 @@ class CurveBand:
         found = np.where(q == 0, self.earliest, found)
         return found if rows.given is None else np.maximum(found, rows.given)
 
-    def _hazard(self, rows: Rows, t: Floats, low: bool) -> tuple[Floats, Floats]:
-        """The cumulative hazard from `given` that bounds that to t, and its variance."""
+    def _hazard(self, rows: Rows, t: Floats, low: bool) -> tuple[Floats, Floats, Floats]:
+        """The cumulative hazard from `given` that bounds that to t, its variance, and its gradient
+        by theta as the baseline follows."""
         # Outside the jumps, the nearest one bounds the curve.
         first = 0 if rows.given is None else np.searchsorted(self.ends[:-1], rows.given, "right")
         t = np.maximum(t, self.ends[first]) if low else np.minimum(t, self.begins[-1])
@@ -205,7 +208,8 @@ class CurveBand:
         if rows.given is not None:
             pair = (means.loads[means.window] for _, means in ends)
             variance += 2 * slopes[0] * slopes[1] * self.errors.covariance(*pair)
-        return hazard, variance + self.whole.theta_variance(by_theta, shared)
+        variance += self.whole.theta_variance(by_theta, shared)
+        return hazard, np.maximum(variance, 0.0), by_theta
 
     def _means(self, t: Floats, later: bool) -> _Means:
         from scipy import sparse

@@ -14,7 +14,7 @@ from icfast.models.base import Model
 from icfast.models.estimate import Estimate
 from icfast.models.likelihood import SubjectLikelihood
 from icfast.models.limit import EventFree
-from icfast.models.variance import Variance
+from icfast.models.variance import Skew, Variance
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +34,7 @@ class Fitted:
     # By infinite parameter and level, the finite end of its interval; see `inference.one_sided`.
     one_sided: dict[int, dict[float, float]] = field(default_factory=dict, kw_only=True)
     event_free: EventFree | None = field(default=None, kw_only=True)  # once that is needed
+    skew: Skew | None = field(default=None, kw_only=True)  # likewise
 
     @property
     def cohort(self) -> Cohort:

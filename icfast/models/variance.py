@@ -18,6 +18,7 @@ from icfast._typing import Floats, Indices, Mask
 from icfast.models.state import Section
 
 NEGLIGIBLE = 0.02  # added to 1 / df, this lengthens a 95% interval by about 2%
+MINOR = 0.1  # of a variance: a skewed part so small would lengthen an interval by 5% at most
 MAX_CELLS = 50_000  # in `Moments.squares`, beyond which it keeps only the diagonals
 
 
@@ -112,6 +113,39 @@ class LevelProfile(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         return {name: values.tolist() for name, values in self._asdict().items()}
+
+
+class Skew(NamedTuple):
+    """Uncorrelated parts of theta's error that rest on few events; see `sparse_effects`."""
+
+    directions: Floats  # (parts, parameters), each one standard error long
+    skewness: Floats  # (parts, 2), on the way back and on the way out
+
+    @classmethod
+    def none(cls, size: int) -> Self:
+        return cls(np.zeros((0, size)), np.zeros((0, 2)))
+
+    @classmethod
+    def from_state(cls, saved: Section, size: int) -> Self:
+        n = len(saved.typed("skewness", list))
+        return cls(saved.array("directions", n, size), saved.array("skewness", n, 2))
+
+    def state(self) -> dict[str, Any]:
+        return {name: values.tolist() for name, values in self._asdict().items()}
+
+    def squares(self, gradient: Floats, variance: Floats, z: Floats | float) -> Floats:
+        """What they add to the squares of Wald's half-widths at z, below and above estimates of
+        this `variance`. Minor parts add nothing, as a sum of many is normal."""
+        from scipy.special import lambertw
+
+        loads, size = (gradient @ self.directions.T).reshape(variance.size, -1), variance.size
+        row, part = np.nonzero(loads**2 > MINOR * variance.reshape(-1, 1))
+        load, z = loads[row, part], np.broadcast_to(z, variance.shape).ravel()[row]
+        skewness = np.where(load > 0, self.skewness[part].T, self.skewness[part].T[::-1])
+        fall = np.maximum((skewness * z) ** 2 / 2, 1e-8)
+        root = 1 + fall + lambertw(-np.exp(-1 - fall)).real  # of exp(-x) - 1 + x = fall
+        added = (load * z) ** 2 * (root**2 / (2 * fall) - 1) * (skewness > 0)
+        return np.reshape([np.bincount(row, side, size) for side in added], (2, *variance.shape))
 
 
 class Variance(NamedTuple):

@@ -22,6 +22,7 @@ from icfast.inference.frailty_sd import with_restricted_likelihood
 from icfast.inference.level_trace import with_level_profile
 from icfast.inference.one_sided import tabulate_all
 from icfast.inference.sandwich import needs_sandwich, refuse_few_clusters, robust_variance
+from icfast.inference.sparse_effects import skew
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.inputs.encoding import Encoding
 from icfast.models.base import Model
@@ -111,6 +112,7 @@ def fit_planned(
     def in_memory(cohort: Cohort, encoding: Encoding, n_dropped: int) -> Fitted:
         whole = fit_centres(build(cohort, encoding, None), cohort, n_threads, control)
         tabulate_all(whole)
+        skew(whole)
         whole.known_kinds, whole.known_sampling = whole.kind_counts, whole.sampling
         return replace(whole, n_dropped=n_dropped, rows=None)
 
@@ -162,6 +164,7 @@ def fit_planned(
     fit = Fitted(model, estimate, variance, sum(kinds.values()), n_dropped, None, n_threads, kinds)
     fit.known_sampling = sample.sampling(n_clusters)
     tabulate_all(fit, likelihood.of_model)
+    skew(fit, likelihood.of_model(model))
     if has_groups:
         fit = with_restricted_likelihood(fit, likelihood.of_model(model))
         known = replace(encoding, labels=encoding.labels | {"frailty": labels})

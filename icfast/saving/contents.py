@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icfast.inference import event_free
+from icfast.inference import event_free, sparse_effects
 from icfast.inference.one_sided import TABULATED, infinite_effects, tabulate_all
 from icfast.inputs.cohort import KINDS
 from icfast.models.build import read_model, write_model
@@ -15,7 +15,7 @@ from icfast.models.estimate import Boundary, Estimate
 from icfast.models.fitted import Fitted
 from icfast.models.limit import EventFree
 from icfast.models.state import Section, spell_infinities
-from icfast.models.variance import LevelProfile, Moments, Variance
+from icfast.models.variance import LevelProfile, Moments, Skew, Variance
 
 
 def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
@@ -25,6 +25,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
         for j in infinite_effects(fit)
     }
     model, estimate, groups = fit.spec, fit.estimate, event_free.tabulated(fit)
+    skew = sparse_effects.skew(fit)
     cov, method, is_robust, moments, profile, shrinkage = fit.variance
     if estimate.effects is not None and not random_effects:  # the groups may be patients
         encoding = replace(model.encoding, labels=model.encoding.labels | {"frailty": []})
@@ -52,6 +53,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
         },
         **({"one_sided": profiles} if profiles else {}),
         **({} if groups is None else {"event_free": groups.state()}),
+        **({"skew": skew.state()} if len(skew.skewness) else {}),
     }
 
 
@@ -87,6 +89,8 @@ def read_fit(contents: Any) -> Fitted:
     if model.limit is not None and "event_free" in saved.values:
         sizes = model.n_strata, len(event_free.FALLS)
         fit.event_free = EventFree.from_state(saved.section("event_free"), *sizes)
+    has_skew = "skew" in saved.values
+    fit.skew = Skew.from_state(saved.section("skew"), size) if has_skew else Skew.none(size)
     return fit
 
 
