@@ -22,7 +22,8 @@ from icfast._blas import quiet_blas
 from icfast._typing import Floats, Indices, Mask
 from icfast.inference.clusters import squared_weights
 from icfast.inference.levels import normal_quantile, t_quantile
-from icfast.inference.sandwich import needs_sandwich
+from icfast.inference.sandwich import at_least, event_sums, event_weights, needs_sandwich
+from icfast.inference.sparse_effects import FEW_EVENTS
 from icfast.models.fitted import Fitted
 from icfast.models.limit import LEAK
 from icfast.models.semiparametric.support import covering
@@ -104,22 +105,33 @@ class BaselineErrors:
 
     @cached_property
     def n_clusters(self) -> Floats:
-        """By stratum, the number of equal clusters that would say as much; inf without any."""
+        """By stratum, the number of equal clusters that would say as much; inf without any.
+        Under sampling weights alone, each subject is one."""
         from scipy import sparse
 
         subjects, n_strata = self.likelihood.counted, self.fit.spec.n_strata
+        strata = np.zeros(len(subjects), np.intp) if subjects.strata is None else subjects.strata
+        weights, tiny = subjects.row_weights(), np.finfo(float).tiny
         if (cluster := subjects.frailty if subjects.cluster is None else subjects.cluster) is None:
-            return np.full(n_strata, np.inf)
-        strata = np.zeros_like(cluster) if subjects.strata is None else subjects.strata
+            if subjects.sampling_weights is None:
+                return np.full(n_strata, np.inf)
+            squares = np.bincount(strata, squared_weights(subjects), n_strata)
+            return np.bincount(strata, weights, n_strata) ** 2 / np.maximum(squares, tiny)
         shape = n_strata, cluster.max() + 1
-        weights = subjects.row_weights()
         if (groups := subjects.frailty) is not None:
             # A group that expects d events gives the level with a variance of about 1 / d + sd^2.
             counts = subjects.row_counts()
             events = np.bincount(groups, counts) * np.average(subjects.upper < np.inf, 0, counts)
             weights = weights / (1 + self.fit.estimate.theta[-1] ** 2 * events[groups])
         sizes = sparse.csr_array((weights, (strata, cluster)), shape)
-        return sizes.sum(axis=1) ** 2 / np.maximum(sizes.power(2).sum(axis=1), 1e-300)
+        return sizes.sum(axis=1) ** 2 / np.maximum(sizes.power(2).sum(axis=1), tiny)
+
+    @cached_property
+    def least_effects(self) -> Floats:
+        """By stratum, the least design effect: 0, unless its events or clusters are so few that
+        the scores may vanish."""
+        events, effects = event_weights(event_sums(self.fit.spec, self.likelihood.counted))
+        return effects * ((events < FEW_EVENTS) | (self.n_clusters < 2))
 
     @cached_property
     def identified(self) -> Mask:
@@ -182,6 +194,10 @@ class KnotErrors:
                 scores = scores[:, span] @ basis
                 self.cov = inverse @ (scores.T @ scores).toarray() @ inverse
                 self.cov_with_theta = inverse @ (scores.T @ influence)
+                edges = np.cumsum([0, *(own.shape[1] for own in bases)])
+                for curve, own in zip(curves, map(slice, edges, edges[1:]), strict=True):
+                    least = whole.least_effects[jumps.strata[curve.stop]] * inverse[own, own]
+                    self.cov[own, own] = at_least(self.cov[own, own], least)
                 self.bridge *= np.sqrt(self.cov.trace() / inverse.trace() if size else 1.0)
 
 

@@ -120,6 +120,9 @@ class CurveBand:
         self.visits = Visits(intervals, (lower, upper), scores, subjects, probability)
         self.favours_early = self.visits.any_shared and np.ptp(entry.clip(-1e300)) > 0
         self.earliest = cohort.origin
+        # Survival is pooled for a typical event's covariates, as the cohort's may be far from them.
+        shifts = fitted.shift[upper < np.inf]
+        self.centre = float(np.median(shifts)) if len(shifts) else 0.0
         self.origin = entry.min() if len(rows) else cohort.origin
         begins, self.ends = below_points(*intervals.T), intervals[:, 1]
         self.begins, self.segment = begins, np.array(segment)
@@ -216,7 +219,8 @@ class CurveBand:
 
         position, asked = np.unique(self.visits.position(t, later), return_inverse=True)
         window, passed, proportion, departure, variance = self.visits.windows(position, later)
-        own = self.table.hazard_at(np.where(passed > 0, self.transformed[passed - 1], -np.inf), 0.0)
+        reached = np.where(passed > 0, self.transformed[passed - 1], -np.inf)
+        own = self.table.hazard_at(reached, self.centre)
         # Relative to each window's greatest survival, which keeps the digits in both tails.
         least = own[np.searchsorted(window, np.arange(len(position)))]
         fall = np.where(own == least[window], 0.0, -np.expm1(least[window] - own))
@@ -230,7 +234,7 @@ class CurveBand:
         )
         # The curve is most extreme next to a gap in the visits, where pooling draws it back.
         pull = np.nan_to_num(np.bincount(window, slopes * departure))
-        h = STANDARD[self.table.link].inverse_cumulative_hazard(hazard)
+        h = STANDARD[self.table.link].inverse_cumulative_hazard(hazard) - self.centre
         h += np.maximum(pull, 0.0) if later else np.minimum(pull, 0.0)
         alone = np.bincount(window, slopes**2 * variance) + (by_jumps @ self.errors.bridge) ** 2
         return _Means(asked, h, by_jumps @ self.errors.basis, alone)

@@ -68,6 +68,11 @@ class Moments(NamedTuple):
     def state(self) -> dict[str, Any]:
         return {"mean": self.mean.tolist(), "squares": self.squares.tolist()}
 
+    def known(self, which: Mask) -> Self:
+        """As if these parameters' variances were not estimated."""
+        first, second = _positions(len(which), len(self.mean))
+        return self._replace(squares=self.squares * ~(which[first] | which[second]))
+
     def df(self, combinations: Floats) -> Floats:
         first, second = _positions(combinations.shape[1], len(self.mean))
         twice = np.where(first == second, 1.0, 2.0)

@@ -156,7 +156,8 @@ def fit_planned(
     variance, n_clusters = Variance(estimate.cov), None
     if needs_sandwich(sample):
         source = PartitionedClusters(parts, model, estimate.theta, on_sample)
-        variance, n_clusters = robust_variance(model, estimate, source), source.n_clusters
+        variance = robust_variance(model, likelihood, estimate, source)
+        n_clusters = source.n_clusters
     elif has_groups:
         variance = frailty_variance(likelihood.of_model(model), estimate)
     variance = with_level_profile(model, likelihood.of_model(model), estimate, variance)
