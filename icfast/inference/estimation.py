@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from icfast.inference.boundary import with_boundary
 from icfast.inference.frailty_sd import with_restricted_likelihood
@@ -37,7 +38,12 @@ def fit_model(
 def restricted_loglik(fit: Fitted, values: Mapping[str, float]) -> float:
     """The supremum of the log-likelihood with these parameters held."""
     model = fix_parameters(fit.spec.without_limit(), {**fit.spec.fixed, **values})
+    likelihood = model.likelihood(fit.cohort, fit.n_threads)
     try:
-        return estimate_or_limit(model, model.likelihood(fit.cohort, fit.n_threads))[1].loglik
+        return estimate_or_limit(model, likelihood)[1].loglik
     except NotConverged as failure:
+        from icfast.models.recession import supremum
+
+        with suppress(NotConverged):
+            return supremum(model, likelihood, failure)
         raise explain(failure, model, fit.cohort, DEFAULTS) from None

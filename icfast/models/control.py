@@ -75,8 +75,6 @@ def estimate_or_limit(
         # ridge, which a truncated density can have.
         rows, is_plain = likelihood.cohort, model.has_density and model.n_strata == 1
         rugged = rows.cutoff is not None or (rows.entry is not None and is_plain)
-        if rugged and model.fixed and failure.likelihood is not None:  # which has no warm start
-            rugged = failure.likelihood(failure.theta, 0).value > found[1].loglik
         if found[0].limit is None and (control is not DEFAULTS or rugged):
             raise
         return found

@@ -69,6 +69,17 @@ def find_limit(
     return None
 
 
+def supremum(model: Model, likelihood: Any, failure: NotConverged) -> float:
+    """Of the log-likelihood, where `find_limit` has no estimate to report; or `NotConverged`."""
+    weight = total_weight(likelihood)
+    with np.errstate(all="ignore"):
+        model, likelihood, theta = model.near_limit(likelihood, failure, RIDGE * weight)
+        theta, point = _level_off(likelihood, theta, model.held, DAMPING * weight)
+    if not point.is_finite() or model.closes_in(theta, likelihood.cohort):
+        raise failure
+    return float(point.value)
+
+
 def _is_curved(likelihood: Any, estimate: Estimate, weight: float) -> bool:
     """Whether the least curvature is real, and not the error of the information."""
     variances = estimate.cov.diagonal()
