@@ -22,8 +22,9 @@ from icfast._blas import quiet_blas
 from icfast._typing import Floats, Indices, Mask
 from icfast.inference.clusters import squared_weights
 from icfast.inference.levels import normal_quantile, t_quantile
-from icfast.inference.sandwich import at_least, event_sums, event_weights, needs_sandwich
+from icfast.inference.sandwich import needs_sandwich
 from icfast.inference.sparse_effects import FEW_EVENTS
+from icfast.inference.sparse_strata import at_least, stratum_events
 from icfast.models.fitted import Fitted
 from icfast.models.limit import LEAK
 from icfast.models.semiparametric.support import covering
@@ -130,7 +131,7 @@ class BaselineErrors:
     def least_effects(self) -> Floats:
         """By stratum, the least design effect: 0, unless its events or clusters are so few that
         the scores may vanish."""
-        events, effects = event_weights(event_sums(self.fit.spec, self.likelihood.counted))
+        events, effects = stratum_events(self.fit.spec, self.likelihood)
         return effects * ((events < FEW_EVENTS) | (self.n_clusters < 2))
 
     @cached_property

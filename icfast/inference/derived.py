@@ -11,7 +11,7 @@ import numpy as np
 from icfast._blocks import map_rows
 from icfast._typing import Floats, UserData
 from icfast.distributions.base import Distribution
-from icfast.inference import delta, event_free, sparse_effects
+from icfast.inference import delta, event_free, sparse_effects, sparse_strata
 from icfast.inference.baseline_draws import followed, simulated_limits, uses_baseline
 from icfast.inference.baseline_intervals import SemiparametricIntervals
 from icfast.inference.one_sided import infinite_effects
@@ -109,7 +109,9 @@ class Derived:
         rows, given = self._new_rows(X, given, row_values)
         times = read_grid(times, "times")
         low, high = self._row_limits(rows, given, lambda d, _: d.hazard(times), level, "log")
-        ends = self._narrowed(rows, given, level, lambda d: -d.hazard(times), (-high, -low), -0.0)
+        ends = self._for_few_events(
+            rows, given, level, lambda d: -d.hazard(times), (-high, -low), -0.0
+        )
         return -ends[1], -ends[0]
 
     def mean_limits(
@@ -136,7 +138,7 @@ class Derived:
         if not self.spec.has_density:
             return tuple(self._semiparametric(rows, given, level).mean()[..., 0])
         limits = self._time_limits(rows, given, lambda d: d.mean(), level)
-        low, high = self._narrowed(rows, given, level, lambda d: d.mean(), limits, np.inf)
+        low, high = self._for_few_events(rows, given, level, lambda d: d.mean(), limits, np.inf)
         return low[:, 0], high[:, 0]
 
     def restricted_mean_limits(
@@ -162,7 +164,9 @@ class Derived:
         rows, given = self._new_rows(X, given, row_values)
         times = read_grid(times, "times")
         limits = self._area_limits(rows, times, given, level)
-        return self._narrowed(rows, given, level, lambda d: d.restricted_mean(times), limits, times)
+        return self._for_few_events(
+            rows, given, level, lambda d: d.restricted_mean(times), limits, times
+        )
 
     def _area_limits(
         self, rows: NewRows, times: Floats, given: Floats | None, level: float
@@ -181,9 +185,22 @@ class Derived:
         start = np.minimum(origin, times)
         return start + (times - start) * low, start + (times - start) * high
 
-    def _narrowed(self, *arguments: Any) -> tuple[Floats, Floats]:
-        """As `event_free.narrowed`. A bootstrap and a posterior have intervals of their own."""
-        return event_free.narrowed(self, *arguments) if isinstance(self, Fitted) else arguments[-2]
+    def _for_few_events(
+        self,
+        rows: NewRows,
+        given: Floats | None,
+        level: float,
+        measure: event_free.Measure,
+        limits: tuple[Floats, Floats],
+        never: Floats | float,
+    ) -> tuple[Floats, Floats]:
+        """`limits`, mended for groups with few events or none. A bootstrap and a posterior have
+        intervals of their own."""
+        if not isinstance(self, Fitted):
+            return limits
+        by_row = self._by_row(rows, given)
+        limits = sparse_strata.widened(self, lambda at: measure(by_row(at)), level, limits)
+        return event_free.narrowed(self, rows, given, level, measure, limits, never)
 
     def _at(self, estimate: Estimate) -> Any:
         """The fit, with other parameters."""

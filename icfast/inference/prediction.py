@@ -157,7 +157,7 @@ class Predictions(Derived):
         else:
             low, high = self._cumulative_limits(rows, times, given, level)
             limits = np.exp(-high), np.exp(-low)
-        return self._narrowed(
+        return self._for_few_events(
             rows, given, level, lambda d: d.survival(times), limits, times < np.inf
         )
 
@@ -189,7 +189,7 @@ class Predictions(Derived):
         q = read_grid(q, "q")
         limits = self._quantile_limits(rows, q, given, level)
         never = np.where(q == 0, limits[1], np.inf)
-        return self._narrowed(rows, given, level, lambda d: d.quantile(q), limits, never)
+        return self._for_few_events(rows, given, level, lambda d: d.quantile(q), limits, never)
 
     def _quantile_limits(
         self, rows: NewRows, q: Floats, given: Floats | None, level: float

@@ -2,32 +2,27 @@
 
 I is the information and u the weighted score of a subject or cluster (Binder 1983, International
 Statistical Review 51). `leverage` corrects it for few clusters, or a few influential ones.
-
-A baseline can follow a few events so closely that their scores vanish. So in a stratum with few,
-its variance is at least that of independent subjects, and then counts as known. That rule is our own.
 """
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from icfast._blas import quiet_blas
-from icfast._typing import Floats
 from icfast.inference.clusters import Clusters, Source
 from icfast.inference.few_groups import frailty_variance
 from icfast.inference.level_profile import hides_level
-from icfast.inference.leverage import SINGULAR, corrected_meat
+from icfast.inference.leverage import corrected_meat
 from icfast.inference.shrinkage import shrinkage_factor
-from icfast.inference.sparse_effects import FEW_EVENTS
+from icfast.inference.sparse_strata import with_least_variance
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.matrices import CodedMatrix
 from icfast.models.base import Model
 from icfast.models.estimate import Estimate
 from icfast.models.likelihood import SubjectLikelihood
-from icfast.models.variance import Variance, excess
+from icfast.models.variance import Variance
 
 METHOD = "Bell-McCaffrey sandwich, Satterthwaite degrees of freedom"
 
@@ -93,34 +88,7 @@ def robust_variance(model: Model, likelihood: Any, estimate: Estimate, source: S
     # A root at 0 has no scores. It keeps its own variance, times the others' mean design effect.
     cov[at_floor], cov[:, at_floor] = 0.0, 0.0
     cov[at_floor, at_floor] = bread[at_floor, at_floor] * effects.trace() / free.sum()
-    columns, _, is_intercept = (own[: len(theta)] for own in source.parameters)
-    if len(intercepts := np.flatnonzero(is_intercept)) == model.n_strata:
-        events, effects = event_weights(likelihood.of_rows(partial(event_sums, model), np.add))
-        for k in (sparse := np.flatnonzero(events < FEW_EVENTS)):
-            own = np.ix_(*[free & (columns == columns[intercepts[k]])] * 2)
-            cov[own] = at_least(cov[own], effects[k] * bread[own])
-        moments = moments.known(np.isin(columns, columns[intercepts[sparse]]))
-    return Variance(cov, METHOD, True, moments)
-
-
-def event_sums(model: Model, cohort: Cohort) -> Floats:
-    """By stratum, over the events: their sampling weights to the powers 0, 1 and 2."""
-    (rows,) = np.nonzero(cohort.upper < np.inf)
-    strata = np.zeros(len(rows), np.intp) if cohort.strata is None else cohort.strata[rows]
-    weights = (
-        np.ones(len(rows)) if cohort.sampling_weights is None else cohort.sampling_weights[rows]
+    cov, moments = with_least_variance(
+        model, likelihood, source.parameters, bread * np.outer(free, free), cov, moments
     )
-    counts = (weights > 0) * (1.0 if cohort.counts is None else cohort.counts[rows])
-    return np.array([np.bincount(strata, counts * weights**k, model.n_strata) for k in range(3)])
-
-
-def event_weights(sums: Floats) -> tuple[Floats, Floats]:
-    """Each stratum's events, and the design effect of their weighted total as a Poisson count."""
-    return sums[0], sums[2] / np.maximum(sums[1], np.finfo(float).tiny)
-
-
-def at_least(cov: Floats, least: Floats) -> Floats:
-    """A variance that is no less than either, in any direction."""
-    if not least.any():
-        return cov
-    return cov + excess(least, cov, least + SINGULAR * np.diag(least.diagonal()))
+    return Variance(cov, METHOD, True, moments)

@@ -35,6 +35,7 @@ class Fitted:
     one_sided: dict[int, dict[float, float]] = field(default_factory=dict, kw_only=True)
     event_free: EventFree | None = field(default=None, kw_only=True)  # once that is needed
     skew: Skew | None = field(default=None, kw_only=True)  # likewise
+    smoothed: Floats | None = field(default=None, kw_only=True)  # see `inference.sparse_strata`
 
     @property
     def cohort(self) -> Cohort:

@@ -23,6 +23,7 @@ from icfast.inference.level_trace import with_level_profile
 from icfast.inference.one_sided import tabulate_all
 from icfast.inference.sandwich import needs_sandwich, refuse_few_clusters, robust_variance
 from icfast.inference.sparse_effects import skew
+from icfast.inference.sparse_strata import smoothed
 from icfast.inputs.cohort import KINDS, Cohort
 from icfast.inputs.encoding import Encoding
 from icfast.models.base import Model
@@ -113,6 +114,7 @@ def fit_planned(
         whole = fit_centres(build(cohort, encoding, None), cohort, n_threads, control)
         tabulate_all(whole)
         skew(whole)
+        smoothed(whole)
         whole.known_kinds, whole.known_sampling = whole.kind_counts, whole.sampling
         return replace(whole, n_dropped=n_dropped, rows=None)
 
@@ -166,6 +168,7 @@ def fit_planned(
     fit.known_sampling = sample.sampling(n_clusters)
     tabulate_all(fit, likelihood.of_model)
     skew(fit, likelihood.of_model(model))
+    smoothed(fit, likelihood.of_model)
     if has_groups:
         fit = with_restricted_likelihood(fit, likelihood.of_model(model))
         known = replace(encoding, labels=encoding.labels | {"frailty": labels})

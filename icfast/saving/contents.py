@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icfast.inference import event_free, sparse_effects
+from icfast.inference import event_free, sparse_effects, sparse_strata
 from icfast.inference.one_sided import TABULATED, infinite_effects, tabulate_all
 from icfast.inputs.cohort import KINDS
 from icfast.models.build import read_model, write_model
@@ -25,7 +25,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
         for j in infinite_effects(fit)
     }
     model, estimate, groups = fit.spec, fit.estimate, event_free.tabulated(fit)
-    skew = sparse_effects.skew(fit)
+    skew, smoothed = sparse_effects.skew(fit), sparse_strata.smoothed(fit)
     cov, method, is_robust, moments, profile, shrinkage = fit.variance
     if estimate.effects is not None and not random_effects:  # the groups may be patients
         encoding = replace(model.encoding, labels=model.encoding.labels | {"frailty": []})
@@ -54,6 +54,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
         **({"one_sided": profiles} if profiles else {}),
         **({} if groups is None else {"event_free": groups.state()}),
         **({"skew": skew.state()} if len(skew.skewness) else {}),
+        **({"smoothed": smoothed.tolist()} if len(smoothed) else {}),
     }
 
 
@@ -91,6 +92,7 @@ def read_fit(contents: Any) -> Fitted:
         fit.event_free = EventFree.from_state(saved.section("event_free"), *sizes)
     has_skew = "skew" in saved.values
     fit.skew = Skew.from_state(saved.section("skew"), size) if has_skew else Skew.none(size)
+    fit.smoothed = saved.array("smoothed", 2, size) if "smoothed" in saved.values else np.zeros(0)
     return fit
 
 
