@@ -23,7 +23,7 @@ from icfast._typing import Floats, Indices, Mask
 from icfast.inference.clusters import squared_weights
 from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inference.sandwich import needs_sandwich
-from icfast.inference.sparse_effects import FEW_EVENTS
+from icfast.inference.sparse_effects import FEW_EVENTS, half_widths
 from icfast.inference.sparse_strata import at_least, stratum_events
 from icfast.models.fitted import Fitted
 from icfast.models.limit import LEAK
@@ -55,13 +55,15 @@ class BaselineErrors:
     def variance_by_segment(self, by_jumps: dict[int, Floats], by_theta: Floats) -> Floats:
         """Of smooth quantities, one a row, from their gradients by some segments' finite values
         and by theta."""
-        own = np.zeros(len(by_theta))
-        by_theta, shared = by_theta.astype(float), np.zeros(by_theta.shape)
+        own, shared = np.zeros(len(by_theta)), np.zeros(by_theta.shape)
         for knots, loads in self._loads(by_jumps).items():
             own += ((loads @ knots.cov) * loads).sum(axis=1)
-            by_theta -= loads @ knots.falls
             shared += loads @ knots.cov_with_theta
-        return own + self.theta_variance(by_theta, shared)
+        return own + self.theta_variance(self.net_gradient(by_jumps, by_theta), shared)
+
+    def net_gradient(self, by_jumps: dict[int, Floats], by_theta: Floats) -> Floats:
+        """By theta, as the baseline follows it."""
+        return by_theta - sum(x @ knots.falls for knots, x in self._loads(by_jumps).items())
 
     def _loads(self, by_jumps: dict[int, Floats]) -> dict[KnotErrors, Floats]:
         loads: dict[KnotErrors, Any] = {}
@@ -206,7 +208,7 @@ class SegmentErrors:
     """The errors of one curve's finite values of h: `basis` @ (errors at the knots) + a bridge."""
 
     def __init__(self, whole: BaselineErrors, knots: KnotErrors, finite: slice) -> None:
-        self.finite, self.knots, self._limit = finite, knots, whole.fit.spec.limit
+        self.finite, self.knots, self._fit = finite, knots, whole.fit
         self._n_clusters = whole.n_clusters[whole.jumps.strata[finite.stop]]
         own = slice(finite.start - knots.span.start, finite.stop - knots.span.start)
         self.basis, self.bridge = knots.basis[own], knots.bridge[own]
@@ -219,11 +221,24 @@ class SegmentErrors:
         df = max(self._n_clusters - 1, 1.0)
         return float(t_quantile(level, np.array([df]))[0] * np.sqrt(1 + 1 / df))
 
+    @np.errstate(all="ignore")
+    def half_widths(self, variance: Floats, by_theta: Floats, level: float) -> Floats:
+        """Below and above quantities of this variance and `net_gradient`. A coefficient may have
+        fewer degrees of freedom than the baseline (Satterthwaite 1946), or rest on few events."""
+        fit, critical = self._fit, np.array(self.critical_value(level))
+        variance = np.maximum(variance, 0.0)
+        if fit.variance.moments is not None and by_theta.size:
+            part = ((by_theta @ fit.variance.cov) * by_theta).sum(axis=1) / variance
+            df = np.nan_to_num(fit.variance.df(by_theta) / part.clip(0, 1) ** 2, nan=np.inf)
+            critical = np.fmax(critical, t_quantile(level, df))
+        skewed = half_widths(fit, by_theta, variance, normal_quantile(level))
+        return np.fmax(critical * np.sqrt(variance), skewed)
+
     def is_unbounded(self, x: Floats) -> Mask:
         """Which rows' curves rest on an infinite coefficient, and so have no standard error."""
-        if self._limit is None:
+        if (limit := self._fit.spec.limit) is None:
             return np.zeros(len(x), bool)
-        direction = self._limit.any_direction
+        direction = limit.any_direction
         # A curve without jumps has no events to say which rows keep a hazard.
         centre = (self.basis[[0]] @ self.falls)[0] @ direction if self.basis.shape[0] else np.inf
         return abs(x @ direction[: x.shape[1]] - centre) > LEAK

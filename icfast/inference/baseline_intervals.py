@@ -120,7 +120,8 @@ class SemiparametricIntervals:
         if (
             is_bounded
             and (
-                early := is_unseen(part.curve, t) | ((half_width < 1e-9 * span) & (mean > span / 2))
+                early := is_unseen(part.curve, t)
+                | ((half_width[0] < 1e-9 * span) & (mean > span / 2))
             ).any()
         ):
             least = self._survival(part, t, start)[0]
@@ -131,7 +132,7 @@ class SemiparametricIntervals:
     def _ratio(
         self, part: SegmentRows, above: Floats, below: Floats, start: Floats, is_area: bool
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        """The ratio, Wald's half-width, the squares to add on each side, and the denominator."""
+        """The ratio; on each side, Wald's half-width and the squares to add; the denominator."""
         levels = np.arange(above.shape[1])
         if not is_area:
             levels = levels[above.any(axis=0) | below.any(axis=0)]
@@ -145,8 +146,9 @@ class SemiparametricIntervals:
         if is_area:
             variance += placing_variance(part.curve, above, np.diff(survival)) / at_start**2
         errors, squares = part.curve.errors, np.zeros((2, len(ratio)))
-        half_width = errors.critical_value(self.level) * np.sqrt(np.maximum(variance, 0.0))
-        half_width[errors.is_unbounded(part.x)] = np.inf
+        by_theta = self.band.errors.net_gradient(by_jumps, found.by_theta)
+        half_width = errors.half_widths(variance, by_theta, self.level)
+        half_width[:, errors.is_unbounded(part.x)] = np.inf
         if self.given is not None:
             ends = part.survival_at_limits(start, self.level)
             squares += excess(ratio * ends[0] / ends.clip(1e-100))

@@ -154,8 +154,8 @@ def interval(
     t, se = t_quantile(level, df), per_unit * np.sqrt(variance)
     half_widths = np.array([t * np.sqrt(variance)] * 2)
     if further is None and isinstance(fit, Fitted):
-        z = normal_quantile(level)
-        half_widths = np.fmax(half_widths, sparse_effects.half_widths(fit, gradient, variance, z))
+        skewed = sparse_effects.half_widths(fit, gradient, variance, normal_quantile(level))
+        half_widths = np.fmax(half_widths, skewed)
     low, high = back(centre - half_widths[0]), back(centre + half_widths[1])
     least, most = back(np.array([-np.inf, np.inf]))
     if boundary is not None:

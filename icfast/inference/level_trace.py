@@ -63,9 +63,12 @@ def with_level_profile(
         traces = (_Trace(model, likelihood, estimate, level) for level in levels)
         return [point for trace in traces for point in trace.points()]
 
-    if hides_level(model, rows) and model.limit is None and are_few:
+    def finite(at: Indices, precise: float) -> list[Level]:
+        return [own for own in levels(at, each[at], precise) if not own.is_lost(model)]
+
+    if hides_level(model, rows) and are_few:
         at = model.layout.split(np.arange(len(each)))[1][:, 0]
-        traced["baseline's level"] = points(levels(at, each[at], PRECISE_LEVEL))
+        traced["baseline's level"] = points(finite(at, PRECISE_LEVEL))
     if "cure" in model.encoding.predictors:
         mean, at = np.average(logit_design(model, rows), 0, rows.weights), cure_block(model)[2]
         logits = np.tile(mean, (len(at), 1))  # each stratum's, at the mean covariates
@@ -73,8 +76,7 @@ def with_level_profile(
         fractions, effects = levels(at, logits, PRECISE_LOGIT) * are_few, []
         is_vague = (estimate.cov.diagonal()[at] > PRECISE_LOGIT**2) | model.held[at]
         if len(at) > 1 and (is_vague.any() or not model.has_density):
-            at = np.flatnonzero(model.is_effect)
-            effects = [own for own in levels(at, each[at], 0.0) if not own.is_lost(model)]
+            effects = finite(np.flatnonzero(model.is_effect), 0.0)
         if model.has_density:
             traced |= {"cure fraction": points(fractions), "effects": points(effects)}
         else:
@@ -171,6 +173,8 @@ class _Trace:
         (self.j, self.of_theta, self.unit, self.precise), self.is_lost = level, level.is_lost(model)
         self.held: Mask = (model.without_limit() if self.is_lost else model).held.copy()
         self.held[self.j], self.to_theta = True, np.eye(len(self.held))
+        is_infinite = np.isinf(model.reported(estimate.theta)) & model.is_effect
+        self.infinite = np.setdiff1d(np.flatnonzero(is_infinite), self.j)
         self.to_theta[self.j] += self.to_theta[self.j] - self.of_theta
         along = estimate.cov @ self.of_theta
         variance = max(float(self.of_theta @ along), 0.0)
@@ -203,7 +207,9 @@ class _Trace:
             information = to_theta.T @ point.information @ to_theta
             return Quadratic(point.value, point.rounding, point.gradient @ to_theta, information)
 
-        found = _best_given(evaluate, start, self.held, max(RIDGE, self.prior / WIDER**2))
+        # An infinite effect's finite stand-in may have to go further out as the level moves.
+        held = self.held & ~np.isin(np.arange(len(start)), self.infinite)
+        found = _best_given(evaluate, start, held, max(RIDGE, self.prior / WIDER**2))
         if not found.point.is_finite():
             return (np.inf, to_theta @ start, self.centre[2], 0.0), False
         cov = _inverse(found.point.expansion.information, ~self.held, to_theta, self.prior)

@@ -19,7 +19,6 @@ from icfast.distributions.links import STANDARD
 from icfast.distributions.nonparametric import NonparametricDistribution, below_points
 from icfast.inference.baseline_errors import BaselineErrors
 from icfast.inference.levels import normal_quantile, tail_probabilities
-from icfast.inference.sparse_effects import half_widths
 from icfast.inference.visit_windows import Tally, Visits
 from icfast.inputs.encoding import NewRows
 from icfast.models.fitted import Fitted
@@ -102,6 +101,7 @@ class _Means(NamedTuple):
     h: Floats
     loads: Any
     variance: Floats  # beyond that of the loads on the knots
+    rest: Floats  # of a change in the centre's shift, what the loads do not pass on
 
 
 class CurveBand:
@@ -120,9 +120,7 @@ class CurveBand:
         self.visits = Visits(intervals, (lower, upper), scores, subjects, probability)
         self.favours_early = self.visits.any_shared and np.ptp(entry.clip(-1e300)) > 0
         self.earliest = cohort.origin
-        # Survival is pooled for a typical event's covariates, as the cohort's may be far from them.
-        shifts = fitted.shift[upper < np.inf]
-        self.centre = float(np.median(shifts)) if len(shifts) else 0.0
+        self.centre, self.centre_x = _median_event(band.fit, rows, fitted.shift, subjects)
         self.origin = entry.min() if len(rows) else cohort.origin
         begins, self.ends = below_points(*intervals.T), intervals[:, 1]
         self.begins, self.segment = begins, np.array(segment)
@@ -145,8 +143,7 @@ class CurveBand:
     @np.errstate(all="ignore")
     def survival_limit(self, rows: Rows, t: Floats, low: bool, level: float) -> Floats:
         hazard, variance, by_theta = self._hazard(rows, t, low)
-        skewed = half_widths(self.whole.fit, by_theta, variance, normal_quantile(level))[int(low)]
-        error = np.fmax(self.errors.critical_value(level) * np.sqrt(variance), skewed) / hazard
+        error = self.errors.half_widths(variance, by_theta, level)[int(low)] / hazard
         limit = np.exp(-hazard * np.exp(error if low else -error))
         if self.favours_early and not low:
             # With delayed entry, the estimate draws events to the times when fewest were at risk.
@@ -189,8 +186,8 @@ class CurveBand:
         return found if rows.given is None else np.maximum(found, rows.given)
 
     def _hazard(self, rows: Rows, t: Floats, low: bool) -> tuple[Floats, Floats, Floats]:
-        """The cumulative hazard from `given` that bounds that to t, its variance, and its gradient
-        by theta as the baseline follows."""
+        """The cumulative hazard from `given` that bounds that to t, its variance, and its
+        `net_gradient`."""
         # Outside the jumps, the nearest one bounds the curve.
         first = 0 if rows.given is None else np.searchsorted(self.ends[:-1], rows.given, "right")
         t = np.maximum(t, self.ends[first]) if low else np.minimum(t, self.begins[-1])
@@ -205,14 +202,14 @@ class CurveBand:
             slope = sign * self.table.slope_at(own)
             spread = self.errors.covariance(means.loads, means.loads) + means.variance
             hazard, variance = hazard + sign * own, variance + slope**2 * spread[means.window]
-            by_theta += slope[:, None] * (rows.x - (means.loads @ self.errors.falls)[means.window])
+            falls = means.loads @ self.errors.falls + np.outer(means.rest, self.centre_x)
+            by_theta += slope[:, None] * (rows.x - falls[means.window])
             shared += slope[:, None] * (means.loads @ self.errors.cov_with_theta)[means.window]
             slopes.append(slope)
         if rows.given is not None:
             pair = (means.loads[means.window] for _, means in ends)
             variance += 2 * slopes[0] * slopes[1] * self.errors.covariance(*pair)
-        variance += self.whole.theta_variance(by_theta, shared)
-        return hazard, np.maximum(variance, 0.0), by_theta
+        return hazard, variance + self.whole.theta_variance(by_theta, shared), by_theta
 
     def _means(self, t: Floats, later: bool) -> _Means:
         from scipy import sparse
@@ -237,7 +234,7 @@ class CurveBand:
         h = STANDARD[self.table.link].inverse_cumulative_hazard(hazard) - self.centre
         h += np.maximum(pull, 0.0) if later else np.minimum(pull, 0.0)
         alone = np.bincount(window, slopes**2 * variance) + (by_jumps @ self.errors.bridge) ** 2
-        return _Means(asked, h, by_jumps @ self.errors.basis, alone)
+        return _Means(asked, h, by_jumps @ self.errors.basis, alone, 1 - by_jumps.sum(axis=1))
 
     @np.errstate(all="ignore")
     def _row_terms(
@@ -252,3 +249,17 @@ class CurveBand:
         entered = 0.0 if self.whole.fit.cohort.entry is None else d._cumulative_hazard(entry)
         probability = np.exp(entered - hazard[0]) / (1 + odds)
         return probability, np.where([bounds[0] > entry, bounds[1] < np.inf], scores, np.nan)
+
+
+def _median_event(
+    fit: Fitted, rows: Indices, shifts: Floats, subjects: Floats
+) -> tuple[float, Floats]:
+    """Its shift and standardised covariates, at which a curve's survival is pooled. The centre of
+    the whole cohort may be far from every row of a stratum."""
+    counts = subjects * (fit.cohort.upper[rows] < np.inf)
+    if not (counts.any() and shifts.any()):
+        return 0.0, np.zeros(fit.spec.n_coef)
+    median = np.quantile(shifts, 0.5, weights=counts, method="inverted_cdf")
+    (own,) = np.nonzero((shifts == median) & (counts > 0))
+    x = fit.spec.standardise(fit.cohort.take(rows[own]).X)
+    return float(median), np.average(x, 0, counts[own])

@@ -13,9 +13,11 @@ import numpy as np
 
 from icfast._typing import Floats
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.design import Design
 from icfast.inputs.messages import name_items
 from icfast.models.base import Model
 from icfast.models.estimate import DEFAULTS, Control, Estimate, NotConverged
+from icfast.optimize.multistart import is_worth_searching
 from icfast.optimize.newton import ConvergenceError
 
 
@@ -47,12 +49,19 @@ def find_estimate(model: Model, likelihood: Any, control: Control = DEFAULTS) ->
     if not model.fixed and control.init is None:
         return model.maximise(likelihood, control)
     given = _read_values(control.init or {}, "init", model) | dict(model.fixed)
-    for start in _starts(model, likelihood, given):
+    found, rows = list[Estimate](), likelihood.cohort
+    is_rugged = control.init is None and model.has_density and rows.window()[0] is not None
+    is_rugged &= is_worth_searching(len(rows), len(model.param_names))
+    for start in _starts(model, likelihood, given, is_rugged):
         try:
-            return model.maximise_from(likelihood, start, control)
+            found.append(model.maximise_from(likelihood, start, control))
         except NotConverged as last:
             failure = last
-    raise failure
+        if found and not is_rugged:
+            break
+    if not found:
+        raise failure
+    return max(found, key=lambda each: each.loglik)
 
 
 def estimate_or_limit(
@@ -97,18 +106,30 @@ def explain(failure: NotConverged, model: Model, cohort: Cohort, control: Contro
     return error
 
 
-def _starts(model: Model, likelihood: Any, given: dict[str, float]) -> Iterator[Floats]:
-    """The given values; the others from the unconstrained maximum, then from a rough guess."""
+def _starts(
+    model: Model, likelihood: Any, given: dict[str, float], is_rugged: bool
+) -> Iterator[Floats]:
+    """The given values; the others from the unconstrained maximum, then from a rough guess. A
+    truncated likelihood may have several maxima, so it starts from that without X too."""
     names, rough = model.param_names, model.rough_start()
     at, values = [names.index(name) for name in given], np.array([*given.values()])
     slopes, guesses = model.jacobian(rough).diagonal(), [rough]
     if len(given) < len(names):
         with suppress(NotConverged):
             guesses.insert(0, replace(model, fixed={}).maximise(likelihood, DEFAULTS).theta)
+        if is_rugged and model.n_coef:
+            with suppress(NotConverged):
+                guesses.append(_without_covariates(model, likelihood.cohort))
     for guess in guesses:
         with np.errstate(all="ignore"):
             start = model.with_reported(guess, at, values, slopes)
         yield start
+
+
+def _without_covariates(model: Model, cohort: Cohort) -> Floats:
+    rows = cohort.with_columns(slice(0))
+    null = replace(model, fixed={}).for_rows(rows, replace(model.encoding, design=Design("X", [])))
+    return np.append(np.zeros(model.n_coef), null.maximise(null.likelihood(rows), DEFAULTS).theta)
 
 
 def _read_values(given: Any, argument: str, model: Model) -> dict[str, float]:

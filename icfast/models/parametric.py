@@ -215,7 +215,9 @@ class ParametricModel(Model):
         rows = _some_rows(cohort)
         if rows.cutoff is not None:  # a window that rests on a vanishing hazard has no curve
             windows = self.baseline.distribution(self.inputs(theta, rows)).log_prob(*rows.window())
-            if not (windows[rows.cutoff < np.inf] > VANISHED).all():
+            strata = np.zeros(len(rows), np.intp) if rows.strata is None else rows.strata
+            lost = strata[(rows.cutoff < np.inf) & ~(windows > VANISHED)]
+            if not len(rows := rows.take(np.flatnonzero(~np.isin(strata, lost)))):
                 return False
         drift, times = self.drift(rows), np.where(real_bounds(rows)[0], rows.lower, rows.upper)
         ends = np.array([times] if rows.entry is None else [times, rows.entry])

@@ -81,11 +81,16 @@ def follow_valleys(
     """Take each stratum to the end of its `Baseline.valley`, unless that loses, to be held."""
     limit = model.limit or Limit.without(np.empty(0, np.intp), len(theta))
     least = likelihood(theta, 0).value - VALLEY_ERROR * likelihood.cohort.row_weights().mean()
+    # The level is that of a typical event, from which an infinite effect can draw the centre away.
+    rows = likelihood.cohort
+    effects = model.effect(rows.covariates, theta[: model.n_coef])[rows.upper < np.inf]
+    shift = np.median(effects) if len(effects) else 0.0
     for s, own in enumerate(likelihood.layout.split(np.arange(len(theta)))[1][:, inputs]):
-        if s in limit.aside or (found := valley(theta[own])) is None:
+        level = shift * (own == own[0])
+        if s in limit.aside or (found := valley(theta[own] + level)) is None:
             continue
         far, direction = theta.copy(), np.zeros(len(theta))
-        far[own], direction[own] = found
+        far[own], direction[own] = found[0] - level, found[1]
         if likelihood(far, 0).value > least:
             theta, limit = far, limit.with_more(own[:1], direction[None])
             model = replace(model, limit=limit)

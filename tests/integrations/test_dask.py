@@ -180,6 +180,21 @@ def test_a_level_without_events_is_fitted_as_in_memory(monkeypatch, sample_rows)
     pd.testing.assert_frame_equal(fits[0].summary(), fits[1].summary(), rtol=1e-5)
 
 
+@pytest.mark.parametrize("keywords", [{"formula": "arm"}, {"formula": "age", "strata": "arm"}])
+def test_a_level_with_few_events_has_the_intervals_that_it_has_in_memory(keywords, monkeypatch):
+    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 300)
+    is_later = ((FRAME["arm"] == "c") & (FRAME["upper"] < np.inf)).cumsum() > 1
+    frame = FRAME.assign(upper=FRAME["upper"].mask(is_later & (FRAME["arm"] == "c"), np.inf))
+    options = {"family": "spline", "knots": [20], "strata": keywords.get("strata")}
+    fits = [
+        icfast.fit("lower", "upper", keywords["formula"], data=data, **options)
+        for data in (partitioned(frame), frame)
+    ]
+    limits = [fit.survival_limits(frame.query("arm == 'c'")[:2], [5, 20]) for fit in fits]
+    np.testing.assert_allclose(*limits, atol=1e-5)
+    assert len(fits[0].smoothed if options["strata"] else fits[0].skew.skewness)
+
+
 def test_no_maximum_is_explained_as_in_memory(monkeypatch):
     frame = FRAME.assign(upper=np.inf)
 
