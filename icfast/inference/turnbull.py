@@ -254,12 +254,14 @@ class CurveBand:
 def _median_event(
     fit: Fitted, rows: Indices, shifts: Floats, subjects: Floats
 ) -> tuple[float, Floats]:
-    """Its shift and standardised covariates, at which a curve's survival is pooled. The centre of
+    """Its shift, at which a curve's survival is pooled, and that shift's gradient. The centre of
     the whole cohort may be far from every row of a stratum."""
     counts = subjects * (fit.cohort.upper[rows] < np.inf)
+    gradient = np.zeros(len(fit.estimate.theta))
     if not (counts.any() and shifts.any()):
-        return 0.0, np.zeros(fit.spec.n_coef)
+        return 0.0, gradient
     median = np.quantile(shifts, 0.5, weights=counts, method="inverted_cdf")
     (own,) = np.nonzero((shifts == median) & (counts > 0))
     x = fit.spec.standardise(fit.cohort.take(rows[own]).X)
-    return float(median), np.average(x, 0, counts[own])
+    gradient[: x.shape[1]] = np.average(x, 0, counts[own])
+    return float(median), gradient

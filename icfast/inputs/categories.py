@@ -50,6 +50,16 @@ class Categories:
             return sorted(levels)
         return levels if self.ordered else sorted(levels, key=lambda x: (isinstance(x, str), x))
 
+    def learn(self, name: str, index: Any, weighed: Mask | None) -> tuple[list[Any], Indices]:
+        """The `levels` that occur in rows of some weight, and the rows' codes among them."""
+        used = self.used(weighed)
+        if self.ordered or not self._are_integers:
+            return (levels := self.levels(used)), self.recode(levels, name, index, weighed)
+        used = used[np.argsort(self.labels[used], kind="stable")]
+        table = np.append(np.zeros(len(self.labels), np.intp), -1)
+        table[used] = np.arange(len(used))
+        return self.labels[used].tolist(), table.take(self.codes)
+
     def recode(self, levels: list[Any], name: str, index: Any, weighed: Mask | None) -> Indices:
         """Each row's position in `levels`. A row of no weight may have any label."""
         positions = {level: position for position, level in enumerate(levels)}
@@ -68,9 +78,14 @@ class Categories:
             codes[unknown] = 0
         return codes
 
+    @property
+    def _are_integers(self) -> bool:
+        """As IDs are, of which there may be very many."""
+        return isinstance(self.labels, np.ndarray) and self.labels.dtype.kind in "iu"
+
     def _plain_labels(self, positions: Indices) -> list[Any]:
-        if isinstance(self.labels, np.ndarray) and self.labels.dtype.kind in "iu":
-            return self.labels[positions].tolist()  # as IDs are, of which there may be very many
+        if self._are_integers:
+            return self.labels[positions].tolist()
         return [plain(self.labels[position]) for position in positions.tolist()]
 
 

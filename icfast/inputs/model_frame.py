@@ -118,13 +118,13 @@ class ModelFrame:
             if not row.in_likelihood:  # the model has no need to remember these
                 codes[argument] = compact_codes(column)
                 continue
-            if not levels.get(argument):
-                for name, own in group.items():
-                    refuse_lookalikes(own, name, sample.weighed)
-                levels[argument] = column.levels(column.used(sample.weighed))
-            codes[argument] = column.recode(
-                levels[argument], argument, sample.index, sample.weighed
-            )
+            for_messages = argument, sample.index, sample.weighed
+            if levels.get(argument):
+                codes[argument] = column.recode(levels[argument], *for_messages)
+                continue
+            for name, own in group.items():
+                refuse_lookalikes(own, name, sample.weighed)
+            levels[argument], codes[argument] = column.learn(*for_messages)
         return codes
 
 

@@ -44,8 +44,8 @@ def differentiate(
 
     Entry e of row i adds values[i, e] times the parameter at positions[i, e] to the input
     acts_on[e]. The last of the `size` parameters is sd. Each count of nodes is a multiple of 8.
-    `scores` and `covariances`, (groups, size) or None, take each group's g and its covariance
-    of u with G.
+    `scores`, (groups, size) or None, takes each group's g. `covariances`, (groups, size + 2) or
+    None, takes its covariance of u with G, and then the mean and variance of u.
     """
     cdef Sweep sweep
     cdef Work work
@@ -58,7 +58,7 @@ def differentiate(
     cdef const double* weight = doubles(group_weights, rows.n_groups)
     cdef const double* p = doubles(posterior, (grids[3] + grids[4]).max(initial=0))
     cdef double* score = doubles(scores, rows.n_groups * size)
-    cdef double* covariance = doubles(covariances, rows.n_groups * size)
+    cdef double* covariance = doubles(covariances, rows.n_groups * (size + 2))
     cdef cnp.ndarray result = new_matrix(size + 1 if order == 2 else 1, size)
     work.half, work.acts_on = doubles(result, 0), indices(acts_on, 0)
     cdef double* gradient = work.half + (size * size if order == 2 else 0)
@@ -87,7 +87,7 @@ def differentiate(
                 if run.node + run.length == work.count and run.row + 1 == rows.starts[g + 1]:
                     close_group(
                         &work, gradient, score + g * size if score else NULL,
-                        covariance + g * size if covariance else NULL,
+                        covariance + g * (size + 2) if covariance else NULL,
                     )
     free(work.slot_of)
     free(sweep.block)
@@ -193,6 +193,7 @@ cdef inline void close_group(
 ) noexcept nogil:
     cdef Py_ssize_t j, s, t, at, n = work.count
     cdef double mean
+    cdef lanes squares = ZEROS
     cdef double* own
     cdef double* row
     for s in range(work.n_slots):
@@ -204,6 +205,11 @@ cdef inline void close_group(
         if score:
             score[at] = mean
     if covariance:
+        mean = covariance[work.size] = product(work.p, work.u, n)
+        for j in range(n // LANES):
+            (<lanes*>work.u)[j] = (<lanes*>work.u)[j] - mean
+            squares = squares + (<lanes*>work.p)[j] * (<lanes*>work.u)[j] * (<lanes*>work.u)[j]
+        covariance[work.size + 1] = across_lanes(squares)
         multiply(work.u, work.p, n)
         for s in range(work.n_slots):
             covariance[work.parameter[s]] = product(work.u, work.by_node + s * n, n)

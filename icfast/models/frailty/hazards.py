@@ -142,7 +142,9 @@ class GroupHazards:
         part = Integral(self.factors[0], by_total, Frailty(sd, self.is_gamma))
         moved = (part.reweighting(part.factors.pool(change), own[0]) for change, own in changes)
         covariances = np.transpose([part.nodes.total(part.nodes.u * each) for each in moved])
-        return Moments(*map(self.groups.by_code, Moments.of(part.nodes, sd, covariances)))
+        nodes = part.nodes
+        mean, variance = nodes.mean(nodes.u), nodes.mean(nodes.centred(nodes.u) ** 2)
+        return Moments(*map(self.groups.by_code, Moments.of(mean, variance, sd, covariances)))
 
     def draw(
         self, totals: Callable[[], Floats], sd: float, rng: np.random.Generator, given_rows: bool

@@ -26,7 +26,7 @@ from icfast._kernels.frailty.derivatives import differentiate
 from icfast._kernels.frailty.groups import GroupedRows
 from icfast._typing import Floats, Indices, Mask
 from icfast.distributions.frailty.density import Frailty
-from icfast.distributions.frailty.quadrature import FOR_FITS, ROUGHLY, Rule, draw, integrate
+from icfast.distributions.frailty.quadrature import FOR_FITS, ROUGHLY, draw, integrate
 from icfast.inputs.cohort import Cohort
 from icfast.models.estimate import Estimate
 from icfast.models.frailty.groups import Groups
@@ -50,7 +50,7 @@ class _Sums(NamedTuple):
     errors: Floats
     packed: Floats
     scores: Floats | None
-    posterior: tuple[Rule, Floats] | None  # with the covariances that `Moments.of` takes
+    posterior: Floats | None  # its `covariances`
 
 
 class Expansion(Quadratic):
@@ -147,10 +147,9 @@ class FrailtyLikelihood(GroupLikelihood):
 
     def moments(self, theta: Floats, near: Expansion | None = None) -> Moments:
         point = near or self(theta)
-        posteriors = (part.posterior for part in point.parts if part.posterior)
-        parts = (Moments.of(rule.nodes(), point.theta[-1], own) for rule, own in posteriors)
-        mean, variance, slopes = map(np.concatenate, zip(*parts, strict=True))
-        mean += (slopes * (theta - point.theta)).sum(axis=1)
+        own = np.concatenate([part.posterior for part in point.parts])
+        mean, variance, slopes = Moments.of(own[:, -2], own[:, -1], point.theta[-1], own[:, :-2])
+        mean += np.einsum("ij,j->i", slopes, theta - point.theta)
         return Moments(*map(self.groups.by_code, (mean, variance, slopes)))
 
     def log_determinant(self, theta: Floats, point: Quadratic, free: Mask) -> float:
@@ -238,19 +237,16 @@ class FrailtyLikelihood(GroupLikelihood):
             sums = _Sums(rule.log_integrals + constant[0], errors, np.zeros((1, size)), None, None)
             if design is None:
                 return sums
-            scores, covariances = (
-                np.zeros((len(weights), size)) if wanted else None
-                for wanted in (with_scores, with_posterior)
-            )
+            scores = np.zeros((len(weights), size)) if with_scores else None
+            posterior = np.zeros((len(weights), size + 2)) if with_posterior else None
             packed = differentiate(
                 *(grouped, rule.grids, rule.weights, weights, design[0][rows], design[1][rows]),
-                *(design[2], size, order, scores, covariances),
+                *(design[2], size, order, scores, posterior),
             )
             packed[-1, -1] += constant[1] * weights.sum()
             packed[-2:-1, -1] += constant[2] / 2 * weights.sum()
             if scores is not None:
                 scores[:, -1] += constant[1]
-            posterior = None if covariances is None else (rule, covariances)
             return sums._replace(packed=packed, scores=scores, posterior=posterior)
 
         def work(block: slice) -> _Sums:

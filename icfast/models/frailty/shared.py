@@ -18,7 +18,6 @@ import numpy as np
 from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats, Mask
 from icfast.distributions.base import Distribution
-from icfast.distributions.frailty.quadrature import Nodes
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.encoding import NewRows
 from icfast.models.base import JointSampler, Model
@@ -46,11 +45,10 @@ class Moments(NamedTuple):
     slopes: Floats  # (groups, parameters): the mean's derivatives by theta
 
     @classmethod
-    def of(cls, nodes: Nodes, sd: float, covariances: Floats) -> Self:
-        """`covariances` are those of u with the gradient of the log integrand."""
-        mean, slopes = nodes.mean(nodes.u), sd * covariances
+    def of(cls, mean: Floats, variance: Floats, sd: float, covariances: Floats) -> Self:
+        """From those of u, and its `covariances` with the gradient of the log integrand."""
+        slopes = sd * covariances
         slopes[:, -1] += mean
-        variance = nodes.mean((nodes.u - mean.repeat(nodes.sizes)) ** 2)
         return cls(sd * mean, sd**2 * variance, slopes)
 
 
