@@ -5,7 +5,7 @@ standard error (Neyman and Scott 1948). So such strata share one
 baseline h, each shifted by a normal random effect: z = h(t) + x'b + sigma u. The strata's means of
 x are covariates too (Mundlak 1978, Econometrica 46), and what is tested is centred in each
 stratum, so that only comparisons within strata count. h is a broken line in the pooled NPMLE,
-and u is integrated out by adaptive Gauss-Hermite quadrature (Liu and Pierce 1994, Biometrika 81).
+and u is integrated out by `quadrature`.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from icfast._kernels.base.quadratic import Quadratic
 from icfast._kernels.families.links import Link
 from icfast._typing import Floats, Mask
 from icfast.distributions.links import STANDARD
+from icfast.inference.quadrature import Nodes, Posterior
 from icfast.inference.scores import Adjusted, adjust, within_strata
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
@@ -108,8 +109,8 @@ class SharedBaseline:
 
     @np.errstate(all="ignore")
     def _integrate(self, design: Floats, theta: Floats) -> tuple[float, Floats, Floats]:
-        """The log-likelihood, the rows' mean scores given their strata's data, and the information
-        (Louis 1982). The last of theta is sigma."""
+        """The log-likelihood, the rows' mean scores given their strata's data, and the information.
+        The last of theta is sigma."""
         inputs, sd, size = np.einsum("kipn,p->ikn", design, theta[:-1]), theta[-1], len(theta)
 
         def terms(u: Floats) -> LinkTerms:
@@ -126,31 +127,27 @@ class SharedBaseline:
         if not np.isfinite(modes).all() or inputs[1].min() <= -1:
             return -np.inf, np.zeros((size, len(self.strata))), np.eye(size)
         self.modes = modes
-        points, masses = (each[:, None] for each in np.polynomial.hermite_e.hermegauss(N_NODES))
-        nodes = modes + points / np.sqrt(precision)
-        at_nodes = [terms(u) for u in nodes]
-        logs = np.array([self.sums @ at.logp for at in at_nodes])
-        logs += np.log(masses / np.sqrt(precision)) + (points**2 - nodes**2) / 2
-        totals = np.logaddexp.reduce(logs, axis=0)
-        posterior = np.exp(logs - totals)
+        nodes = Nodes.around(modes, precision**-0.5, N_NODES)
+        at_nodes = [terms(u) for u in nodes.u]
+        posterior = Posterior(nodes, np.array([self.sums @ at.logp for at in at_nodes]))
 
         def mean(name: str, power: int = 0) -> Any:
-            weights = (posterior * nodes**power)[:, self.strata]
+            weights = (posterior.mass * nodes.u**power)[:, self.strata]
             return sum(getattr(at, name) * p for at, p in zip(at_nodes, weights, strict=True))
 
-        average = LinkTerms(totals, mean("gradient"), mean("curvature"))
+        average = LinkTerms(posterior.logliks, mean("gradient"), mean("curvature"))
         scores = np.vstack([average.scores(design), mean("gradient", 1)[:, 0].sum(axis=0)])
         information = np.empty((size, size))
         information[:-1, :-1] = average.information(design, self.weights)
         with_sd = np.einsum("kipn,kin->p", design, mean("curvature", 1)[:, 0] * self.weights)
         information[-1, :-1] = information[:-1, -1] = with_sd
         information[-1, -1] = mean("curvature", 2)[:, 0, 0].sum(axis=0) @ self.weights
-        whole = self.sums @ scores.T
-        for at, u, probability in zip(at_nodes, nodes, posterior, strict=True):
+        given = np.empty((size, *nodes.u.shape))
+        for q, (at, u) in enumerate(zip(at_nodes, nodes.u, strict=True)):
             own = np.vstack([at.scores(design), u[self.strata] * at.gradient[:, 0].sum(axis=0)])
-            spread = self.sums @ own.T - whole
-            information -= (spread.T * probability) @ spread
-        return float(totals.sum()), scores, information
+            given[:, q] = (self.sums @ own.T).T
+        information -= posterior.lost_information(posterior.centred(given))
+        return float(posterior.logliks.sum()), scores, information
 
 
 def pooled_bounds(cohort: Cohort, link: Link) -> Floats:

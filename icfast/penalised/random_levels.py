@@ -1,37 +1,21 @@
 """The likelihood of strata that share a baseline but for a normal random level.
 
 Stratum s contributes the log of the mean, over a standard normal u, of the product of its rows'
-likelihoods with sd u added to their linear predictors. The mean is by Gauss-Hermite quadrature, on
-nodes that follow each stratum's posterior (Liu and Pierce 1994, Biometrika 81), and the information
-is that of Louis (1982, JRSS B 44). The sd is the last unpenalised coefficient.
+likelihoods with sd u added to their linear predictors. The mean is by `inference.quadrature`.
+The sd is the last unpenalised coefficient.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats, Indices
+from icfast.inference.quadrature import Nodes, Posterior
 from icfast.models.scaling import unit_scaling
 from icfast.penalised.likelihood import Curvature, Expansion, Problem
-
-N_NODES = 15
-
-
-class Nodes(NamedTuple):
-    """(nodes, strata)"""
-
-    u: Floats
-    log_weights: Floats
-
-    @classmethod
-    def around(cls, mean: Floats, sd: Floats) -> Self:
-        z, weights = np.polynomial.hermite_e.hermegauss(N_NODES)
-        u, log_weights = mean + sd * z[:, None], np.log(weights / weights.sum()) + z**2 / 2
-        return cls(u, log_weights[:, None] + np.log(sd) - u**2 / 2)
 
 
 class RandomLevelLikelihood:
@@ -53,7 +37,7 @@ class RandomLevelLikelihood:
         sizes = self.members @ (cohort.row_counts() * (whole > 0))
         means = np.divide(self.members @ whole, sizes, out=np.ones(len(sizes)), where=sizes > 0)
         self.stratum_weights, self.powers = means / weights.sum(), weights / means[self.strata]
-        self.row_weights, repeats = weights / weights.sum(), np.tile(np.arange(n), N_NODES)
+        self.row_weights, repeats = weights / weights.sum(), np.tile(np.arange(n), len(nodes.u))
         rows = replace(cohort, covariates=cohort.X[:, problem.unpenalised], strata=None)
         rows = rows.take(repeats)
         self.X = np.asfortranarray(np.c_[0 * repeats, rows.X, nodes.u[:, self.strata].ravel()])
@@ -76,27 +60,24 @@ class RandomLevelExpansion(Expansion):
     @np.errstate(all="ignore")  # a trial step may be impossible
     def __init__(self, source: RandomLevelLikelihood, score: Floats, shared: Floats) -> None:
         self._source, rows, theta = source, source.rows, np.append(1.0, shared)
-        source.X[:, 0] = np.tile(score, N_NODES)
-        terms = rows.terms(theta, 2).reshape(-1, N_NODES, len(score))
+        source.X[:, 0] = np.tile(score, n_nodes := len(source.nodes.u))
+        terms = rows.terms(theta, 2).reshape(-1, n_nodes, len(score))
         self._log_probs = terms[0].copy()
         terms[:, :, source.powers == 0] = 0.0  # a row that is held out may be impossible
-        joint = source.nodes.log_weights + source.by_stratum(terms[0])
-        values = np.logaddexp.reduce(joint)
-        self._log_posterior = joint - values
-        self.posterior = posterior = np.exp(self._log_posterior)
-        self._weights = weights = posterior[:, source.strata] * source.row_weights
+        self.posterior = posterior = Posterior(source.nodes, source.by_stratum(terms[0]))
+        self._weights = weights = posterior.mass[:, source.strata] * source.row_weights
         terms[:, weights == 0] = 0.0
         self._slopes, self._mixed = terms[1], -terms[rows.mixed_terms]
         self.residuals = (weights * self._slopes).sum(axis=0)
 
         by_input = terms[1:].reshape(len(terms) - 1, -1)
         by_row = (rows.by_parameter(by_input, j) for j in range(1, len(theta)))
-        scores = np.array([source.by_stratum(each.reshape(N_NODES, -1)) for each in by_row])
-        self._scores = scores - (scores * posterior).sum(axis=1, keepdims=True)
-        weighted = self._scores * posterior * source.stratum_weights
+        scores = np.array([source.by_stratum(each.reshape(n_nodes, -1)) for each in by_row])
+        self._scores = posterior.centred(scores)
+        lost = posterior.lost_information(self._scores, source.stratum_weights)
         given = Quadratic.unpack(rows.sums(theta, weights.ravel()))
-        information = given.information[1:, 1:] - np.einsum("jqs,kqs->jk", weighted, self._scores)
-        value, self.shared_gradient = (values * source.stratum_weights).sum(), given.gradient[1:]
+        information, self.shared_gradient = given.information[1:, 1:] - lost, given.gradient[1:]
+        value = (posterior.logliks * source.stratum_weights).sum()
         self.quadratic = Quadratic(value, given.rounding, self.shared_gradient, information)
 
     def gradient(self, columns: Indices) -> Floats:
@@ -112,7 +93,7 @@ class RandomLevelExpansion(Expansion):
             given = source.rows.by_parameter(mixed, 1 + j).reshape(weights.shape)
             lost = self._slopes * self._scores[j][:, source.strata]
             line[:] = (weights * (given - lost)).sum(axis=0)
-        slopes = self._slopes - (self.posterior[:, source.strata] * self._slopes).sum(axis=0)
+        slopes = self._slopes - (self.posterior.mass[:, source.strata] * self._slopes).sum(axis=0)
         totals, sizes = source.by_stratum(slopes)[:, source.strata], source.sizes[source.strata]
         own = slopes * source.powers
         lost = slopes * (own - (totals - own) / np.maximum(sizes - 1, 1))
@@ -122,10 +103,5 @@ class RandomLevelExpansion(Expansion):
 
     def log_probs(self) -> Floats:
         """Given the rows of its stratum that have weight."""
-        return np.logaddexp.reduce(self._log_posterior[:, self._source.strata] + self._log_probs)
-
-    def moments(self) -> tuple[Floats, Floats]:
-        """The posterior mean and standard deviation of each stratum's u."""
-        u = self._source.nodes.u
-        mean = (self.posterior * u).sum(axis=0)
-        return mean, np.sqrt((self.posterior * (u - mean) ** 2).sum(axis=0))
+        log_mass = self.posterior.log_mass[:, self._source.strata]
+        return np.logaddexp.reduce(log_mass + self._log_probs)

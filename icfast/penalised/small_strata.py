@@ -17,6 +17,7 @@ from icfast._kernels.penalised.descent import Features
 from icfast._typing import Floats, Mask
 from icfast.inference.bias import FEW_OUTCOMES
 from icfast.inference.estimation import fit_model
+from icfast.inference.quadrature import Nodes, Posterior
 from icfast.inputs.cohort import Cohort
 from icfast.models.baselines.base import ConcaveForm
 from icfast.models.centres import events_by_centre, many_centres, outcomes_per_parameter
@@ -25,10 +26,11 @@ from icfast.models.frailty.shared import START
 from icfast.models.parametric import ParametricModel
 from icfast.optimize.newton import ConvergenceError
 from icfast.penalised.likelihood import Problem, unscaled
-from icfast.penalised.random_levels import Nodes, RandomLevelExpansion, RandomLevelLikelihood
+from icfast.penalised.random_levels import RandomLevelExpansion, RandomLevelLikelihood
 from icfast.penalised.solver import PathSolver, with_columns
 from icfast.penalised.track import Solution, Track
 
+N_NODES = 15
 MAX_MOVES = 30  # of the nodes
 
 
@@ -84,7 +86,7 @@ class SmallStrataSolver(PathSolver):
 
         mean, sd = np.zeros(n_strata), np.ones(n_strata)
         common = {field.name: getattr(solver, field.name) for field in fields(PathSolver)}
-        within, nodes = replace(cohort, covariates=X), Nodes.around(mean, sd)
+        within, nodes = replace(cohort, covariates=X), Nodes.around(mean, sd, N_NODES)
         self = cls(**common, within=within, means=means, nodes=nodes, intercepts=intercepts)
         self.null_theta = np.r_[0.0 * self.unpenalised, START, self._form.intercepts]
         for _ in range(MAX_MOVES):
@@ -95,7 +97,7 @@ class SmallStrataSolver(PathSolver):
             if (abs(moved - mean) + abs(narrowed - sd) < sd / 10).all():
                 return self
             # A posterior that falls between the nodes shows no spread.
-            self.nodes = Nodes.around(mean := moved, sd := np.maximum(narrowed, sd / 2))
+            self.nodes = Nodes.around(mean := moved, sd := np.maximum(narrowed, sd / 2), N_NODES)
         raise ConvergenceError(
             "The strata are too small for baselines of their own, and no maximum was found with "
             "random levels. Use a simpler family or fewer unpenalised columns, or pass the strata "
@@ -154,6 +156,6 @@ class SmallStrataSolver(PathSolver):
         return unscaled(self.within.X)
 
 
-def _levels(track: Track) -> RandomLevelExpansion:
+def _levels(track: Track) -> Posterior:
     assert isinstance(track.expansion, RandomLevelExpansion)
-    return track.expansion
+    return track.expansion.posterior
