@@ -116,4 +116,6 @@ def scanned_maximum(fit: Fitted) -> Fitted:
     shapes = shapes_of(fit.spec).ravel()
     names, params = fit.param_names, shaped.finite_params
     model = fix_parameters(fit.spec, {names[j]: params[j] for j in shapes} | dict(fit.spec.fixed))
-    return fit_model(model, fit.cohort, fit.n_threads)
+    # A sandwich over so many parameters is slow, and a scan makes its own.
+    maximum = fit_model(model, replace(fit.cohort, cluster=None), fit.n_threads)
+    return replace(maximum, rows=fit.cohort)
