@@ -13,6 +13,7 @@ import numpy as np
 
 from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats, Indices
+from icfast.inference.centre_means import weighted_by_centre
 from icfast.inference.quadrature import Nodes, Posterior
 from icfast.models.scaling import unit_scaling
 from icfast.penalised.likelihood import Curvature, Expansion, Problem
@@ -21,8 +22,7 @@ from icfast.penalised.likelihood import Curvature, Expansion, Problem
 class RandomLevelLikelihood:
     """Each row is repeated for every node. The `problem` has one baseline, and standardised X.
 
-    A stratum weighs as its subjects' mean sampling weight, and they as their own over that
-    (Rabe-Hesketh and Skrondal 2006, JRSS A 169).
+    Sampling weights are split between each stratum and its subjects, as `fit` splits them.
     """
 
     def __init__(self, problem: Problem, weights: Floats, nodes: Nodes) -> None:
@@ -32,11 +32,11 @@ class RandomLevelLikelihood:
         assert cohort.strata is not None
         n, self.strata = len(cohort), cohort.strata
         self.members = csr_array((np.ones(n), (self.strata, range(n))), (nodes.u.shape[1], n))
-        whole = cohort.row_weights()
-        self.sizes = self.members @ (whole > 0)  # in rows
-        sizes = self.members @ (cohort.row_counts() * (whole > 0))
-        means = np.divide(self.members @ whole, sizes, out=np.ones(len(sizes)), where=sizes > 0)
-        self.stratum_weights, self.powers = means / weights.sum(), weights / means[self.strata]
+        self.sizes = self.members @ (cohort.row_weights() > 0)  # in rows
+        own, split = np.ones(len(self.sizes)), weighted_by_centre(replace(cohort, frailty=self.strata))
+        if split.sampling_weights is not None:
+            own[self.strata] = split.sampling_weights
+        self.stratum_weights, self.powers = own / weights.sum(), weights / own[self.strata]
         self.row_weights, repeats = weights / weights.sum(), np.tile(np.arange(n), len(nodes.u))
         rows = replace(cohort, covariates=cohort.X[:, problem.unpenalised], strata=None)
         rows = rows.take(repeats)
