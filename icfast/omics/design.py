@@ -52,6 +52,7 @@ class Design:
         self.information = null.weights * curvature.clip(0)
         first = self.information * self.case_weight
         second = null.weights * (sampled - self.case_weight) * slope**2
+        self.own_variance = first + second
         ratios = np.bincount(band, second) / np.maximum(np.bincount(band, first), 1e-300)
         self.variance = first * (1 + ratios[band])
         self.variance *= max(self.squares.sum() / self.variance.sum(), 1.0)

@@ -58,19 +58,24 @@ class DesignSaddlepoint(Saddlepoint):
     def _log_tail(self, tilts: list[Tilt], scores: Scores) -> Floats:
         design, score = self.design, scores.score
         saddlepoint = self._solve(tilts, score, scores.adjusted)
-        modelled, unclustered, second, third = np.transpose([tilt.moments for tilt in tilts])
+        modelled, unclustered, second, third, phased = np.transpose([tilt.moments for tilt in tilts])
         clustering, is_rare = scores.variance / unclustered, self._is_rare(scores)
         guard = log_sandwich_tail(score, scores.variance, design.jump * third / second * clustering)
         probability = np.exp(-saddlepoint[0] * modelled / score**2)  # of each large residual
         clustering[is_rare] = design.in_tail(scores.clustering, probability)[is_rare]
         guard[is_rare] = -np.inf
-        for k in np.flatnonzero(self._has_few_events(scores) & design.follows_outcome).tolist():
+        is_resampled = self._has_few_events(scores) & design.follows_outcome
+        for k in np.flatnonzero(is_resampled).tolist():
             rows, x = tilts[k][:2]
             rest = max(scores.adjusted[k] - tilts[k].variance, 0.0) * design.weighting
             resampled = design.resampled_tail(rows, x, score[k], rest, 1 / clustering[k])
             guard[k] = resampled if is_rare[k] else min(guard[k], resampled)
         # Few events make a sum of squared scores small, but equally so both of those in each ratio.
-        effect = unclustered / modelled * clustering * self.test.dispersion
+        effect = unclustered / modelled
+        # Not so if the heavy subjects are those without one: their squares are of the second order,
+        # and would stand for the whole variance. The information gives the cohort's part of it.
+        effect[is_resampled] = np.fmin(effect, phased)[is_resampled]
+        effect *= clustering * self.test.dispersion
         effect[is_rare] *= self.test.shortfall * (scores.information / scores.adjusted)[is_rare]
         z = score / np.sqrt(effect * scores.adjusted)
         return np.maximum(log_tail(z, *saddlepoint, 1 / effect), guard)
@@ -78,6 +83,7 @@ class DesignSaddlepoint(Saddlepoint):
     def _tilt(self, block: Block, scores: Scores, j: int) -> Tilt:
         design, (rows, x, *_) = self.design, self._split(block, scores, j, 0.0)
         weighted, counts = x * x * design.squares[rows], design.counts[rows]
+        phased = (x * x) @ design.own_variance[rows] / ((x * x) @ design.information[rows])
         counted = counts * (x := x - counts @ x / design.counts.sum()) ** 2
         moments = weighted @ (1 / design.sampled[rows]), weighted.sum(), counted.sum(), counted @ x
-        return super()._tilt(block, scores, j)._replace(moments=moments)
+        return super()._tilt(block, scores, j)._replace(moments=(*moments, phased))
