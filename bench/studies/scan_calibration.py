@@ -2,7 +2,8 @@
 
 python -m bench.studies.scan_calibration [SCENARIO ...] [--tests 3000000] [--family weibull]
 
-Every scan has a new outcome and null fit, and every tenth has new covariates and features.
+Every scan has a new outcome and null fit, and every tenth has new covariates and features. Small
+centres make each null fit costly, so give them more `--features` in each scan.
 """
 
 import argparse
@@ -102,6 +103,7 @@ class Scenario:
     stratum_size: int | None = None
     missing: tuple[float, float] | None = None  # the proportion without an event, and with one
     level_size: int | None = None  # of a factor among the covariates
+    one_in: int = 3  # of those without an event, whom a case-cohort sample keeps
 
 
 SCENARIOS = {
@@ -137,6 +139,8 @@ FURTHER = {
     "sibships-rare": Scenario(rare_in_siblings, 600, 0.3, 3.0, "clusters", stratum_size=4),
     "strata-of-30": Scenario(common, 300, 0.6, 0.5, stratum_size=30),
     "100-subjects": Scenario(common, 100, 0.6, 1.0),
+    "case-cohort-long-follow-up": Scenario(long_follow_up, 3_000, 0.1, 2.0, "weights"),
+    "case-cohort-sparse": Scenario(long_follow_up, 3_000, 0.02, 2.5, "weights", one_in=10),
 }
 
 
@@ -170,8 +174,9 @@ def draw_outcome(rng, scenario, subjects, extra_risk=0.0):
     time = (-np.log(chance) / (rates(scenario, subjects) * np.exp(extra_risk))) ** (1 / SHAPE)
     after = (visits < time[:, None]).sum(axis=1)
     lower, upper = visits[np.arange(n), after - 1], visits[np.arange(n), after]
-    if scenario.design == "weights":  # a case-cohort sample: every event, and a third of the rest
-        options["sampling_weights"] = np.where(upper < np.inf, 1, 3 * (rng.random(n) < 1 / 3))
+    if scenario.design == "weights":  # a case-cohort sample: every event, and some of the rest
+        kept = scenario.one_in * (rng.random(n) < 1 / scenario.one_in)
+        options["sampling_weights"] = np.where(upper < np.inf, 1, kept)
     elif scenario.design == "surveyed":
         options["sampling_weights"] = rng.lognormal(0, 0.7, n)
     if scenario.stratum_size:
@@ -186,12 +191,12 @@ def p_values_of(rng, scenario, null, features):
     return icfast.scan(null, features, refit="none", n_threads=1).p_value.to_numpy()
 
 
-def false_positives(rng, scenario, family, n_tests):
+def false_positives(rng, scenario, family, n_tests, width=FEATURES_A_SCAN):
     """The number of tests, and at each level the error over the nominal with its standard error."""
-    errors, n_cohorts = [], -(-n_tests // (FEATURES_A_SCAN * OUTCOMES_A_COHORT))
+    errors, n_cohorts = [], -(-n_tests // (width * OUTCOMES_A_COHORT))
     for _ in range(n_cohorts):
         subjects = draw_subjects(rng, scenario)
-        features = scenario.features(rng, subjects, FEATURES_A_SCAN)
+        features = scenario.features(rng, subjects, width)
         for _ in range(OUTCOMES_A_COHORT):
             outcome = draw_outcome(rng, scenario, subjects)
             try:
@@ -200,7 +205,7 @@ def false_positives(rng, scenario, family, n_tests):
                 continue
             p = p_values_of(rng, scenario, null, features)
             errors.append([np.mean(p <= level) / level for level in LEVELS])
-    return len(errors) * FEATURES_A_SCAN, np.mean(errors, axis=0), stats.sem(errors)
+    return len(errors) * width, np.mean(errors, axis=0), stats.sem(errors)
 
 
 def power(rng, scenario, family, n_replicates):
@@ -229,6 +234,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(everything)}")
     parser.add_argument("--tests", type=int, default=3_000_000, help="null tests a scenario")
+    parser.add_argument("--features", type=int, default=FEATURES_A_SCAN, help="in each scan")
     parser.add_argument("--replicates", type=int, default=500, help="data sets for power")
     parser.add_argument("--family", default="weibull")
     args = parser.parse_args()
@@ -238,7 +244,8 @@ def main():
     print("| power (likelihood ratio's) at 1e-3 | at 1e-5 |\n" + "|---" * 8 + "|")
     for name in args.scenarios or SCENARIOS:
         scenario, rng = everything[name], np.random.default_rng(list(everything).index(name))
-        n_tests, ratios, errors = false_positives(rng, scenario, args.family, args.tests)
+        size = args.tests, args.features
+        n_tests, ratios, errors = false_positives(rng, scenario, args.family, *size)
         powers = power(rng, scenario, args.family, args.replicates)
         cells = [name, f"{scenario.n:,}", f"{scenario.event_proportion:.0%}", f"{n_tests:,}"]
         cells += [f"{rate:.2f} ± {error:.2f}" for rate, error in zip(ratios, errors, strict=True)]

@@ -18,9 +18,10 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from icfast._kernels.base.quadratic import Quadratic
-from icfast._typing import Floats, Indices
+from icfast._typing import Floats, Indices, Mask
 from icfast.models.expansion import real_bounds
 from icfast.models.layout import Block
+from icfast.omics.follow_up import FollowUp
 from icfast.omics.null_model import NullModel
 from icfast.omics.panel import shared_property
 from icfast.omics.tails import log_tail
@@ -41,11 +42,15 @@ class Design:
         self.residual, is_expected = sampled * slope, risk is not None
         self.squares = self.counts * self.residual**2
         self.jump = self.squares @ self.residual / self.squares.sum()
-        self.follows_outcome, self.case_weight = self._case_weights()
+        has_event = real_bounds(cohort)[1]
+        self.follows_outcome, self.case_weight = self._case_weights(has_event)
         if risk is None:
             risk = null.spec.effect(cohort.X, null.estimate.theta[: null.spec.n_coef])
         self.n_bands = n = int(np.clip(len(risk) // LEAST_BAND, 1, N_BANDS))
         self.band = band = np.searchsorted(np.quantile(risk, np.arange(1, n) / n), risk)
+        self.follow_up = None  # a curvature shows it only where the likelihood is concave
+        if self.follows_outcome and not is_expected:
+            self.follow_up = FollowUp(self.counts, has_event, band, slope, curvature)
         if is_expected:
             sums, sizes = (np.bincount(band, null.weights * each) for each in (slope**2, 1.0))
             curvature = sums[band] / sizes[band]
@@ -104,6 +109,8 @@ class Design:
         """The log tail if each row's weighted residual is drawn from those of rows at like risk
         (after Bi and others 2020). `rest` is the other rows' variance."""
         band, (residuals, log_mass, rounding) = self.band[rows], self._histograms
+        if (seen := self.follow_up) is not None:
+            residuals, log_mass = seen.lengthened(seen.ratio(rows, x), residuals, log_mass)
         score = score + x @ rounding[rows]  # or it could lie beyond every possible draw
         values = residuals[band] * (x * self.case_weight[rows])[:, None]
         log_mass, counts = log_mass[band], self.counts[rows]
@@ -124,9 +131,9 @@ class Design:
         z = score * np.sqrt(scale / dual(np.zeros(1)).information[0, 0])
         return log_tail(z, best.value, best.params[0], best.point.information[0, 0], scale)
 
-    def _case_weights(self) -> tuple[bool, Floats]:
+    def _case_weights(self, has_event: Mask) -> tuple[bool, Floats]:
         """Whether the weights are correlated with the residuals, beyond chance; and v."""
-        sampled, counts, has_event = self.sampled, self.counts, real_bounds(self.null.cohort)[1]
+        sampled, counts = self.sampled, self.counts
         products = (sampled - np.average(sampled, weights=counts)) * self.residual
         is_correlated = abs(products @ counts) > 2 * np.sqrt(products**2 @ counts)
         follows_outcome = bool(is_correlated and np.ptp(sampled) > 1e-9 * sampled.max())
