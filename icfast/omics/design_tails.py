@@ -58,7 +58,9 @@ class DesignSaddlepoint(Saddlepoint):
     def _log_tail(self, tilts: list[Tilt], scores: Scores) -> Floats:
         design, score = self.design, scores.score
         saddlepoint = self._solve(tilts, score, scores.adjusted)
-        modelled, unclustered, second, third, phased = np.transpose([tilt.moments for tilt in tilts])
+        modelled, unclustered, second, third, phased = np.transpose(
+            [tilt.moments for tilt in tilts]
+        )
         clustering, is_rare = scores.variance / unclustered, self._is_rare(scores)
         guard = log_sandwich_tail(score, scores.variance, design.jump * third / second * clustering)
         probability = np.exp(-saddlepoint[0] * modelled / score**2)  # of each large residual

@@ -32,10 +32,12 @@ from icfast.omics.null_model import (
     Tests,
 )
 from icfast.omics.sources import Part
+from icfast.omics.tails import SMALLEST_Z
 from icfast.optimize.newton import ConvergenceError
 
 HIT_Q_VALUE = 0.05
 LEAST_Z = 1e-6  # below which a p-value has too few digits to give a standard error
+LEAST_SE = 0.5  # of a refit's own, for that which gives its p-value
 MOST_NULL_Z = 0.01  # of the covariates' own score, which is 0 but for rounding
 PROBED_Z = 4.0  # an effect beyond the jackknife's noise, over which a fit is still nearly linear
 SLIGHT_BIAS = 0.05  # centres' parameters for each event, which is about the proportional bias
@@ -65,6 +67,7 @@ class Scanner:
         self.tester = tester_of(null, self.samples, n_samples)
         self.risk_sign = -1 if null_fit.model == "aft" else 1  # of a coefficient that hastens
         self.stretch, centres = 1.0, many_centres(null.spec, null.cohort)
+        self.has_centres = centres is not None
         if centres and centres.n_params > SLIGHT_BIAS * count_events(null.cohort):
             self.stretch = self._stretch(centres.codes)
 
@@ -142,6 +145,8 @@ class Scanner:
         refitted, found = np.zeros(len(coef), bool), np.isfinite(refits[:, 0])
         # A coefficient that is all but 0 may differ in sign from the score that is tested.
         found &= ~(refits[:, 0] * results["z"][chosen] < 0)
+        if self.has_centres:
+            found &= ~_would_outweigh(refits, matched_z(results["neg_log10_p"][chosen]))
         refitted[chosen] = found
         coef[refitted], se[refitted] = refits[found].T
         for code, is_so in (SEPARATED, np.isinf), (REFIT_FAILED, np.isnan):
@@ -196,6 +201,13 @@ def _conditioned(null: NullModel, features: Floats) -> NullModel:
             "null_fit cannot be fitted with the features in condition. Name fewer, or add them to "
             "icfast.fit, which says why."
         ) from error
+
+
+def _would_outweigh(refits: Floats, z: Floats) -> Mask:
+    """An estimate that is corrected for centres is not 0 just where the score is. It can be so near
+    0 that the `se` which gives the p-value would take over a meta-analysis."""
+    with np.errstate(invalid="ignore"):  # a refit may be infinite
+        return (z < SMALLEST_Z) & (abs(refits[:, 0]) < LEAST_SE * refits[:, 1] * z)
 
 
 def matched_z(neg_log10_p: Floats) -> Floats:

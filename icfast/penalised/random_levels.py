@@ -33,7 +33,10 @@ class RandomLevelLikelihood:
         n, self.strata = len(cohort), cohort.strata
         self.members = csr_array((np.ones(n), (self.strata, range(n))), (nodes.u.shape[1], n))
         self.sizes = self.members @ (cohort.row_weights() > 0)  # in rows
-        own, split = np.ones(len(self.sizes)), weighted_by_centre(replace(cohort, frailty=self.strata))
+        own, split = (
+            np.ones(len(self.sizes)),
+            weighted_by_centre(replace(cohort, frailty=self.strata)),
+        )
         if split.sampling_weights is not None:
             own[self.strata] = split.sampling_weights
         self.stratum_weights, self.powers = own / weights.sum(), weights / own[self.strata]
