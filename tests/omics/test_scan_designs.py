@@ -213,3 +213,18 @@ def test_a_cox_model_of_episodes_passes_on_its_wider_variance(monkeypatch):
     narrow = icfast.scan(null, features, range(60))
     assert factor > 1.05
     np.testing.assert_allclose(table.score_variance, factor * narrow.score_variance)
+
+
+def test_longer_follow_up_makes_no_hits_in_a_case_cohort_sample():
+    assert 0.1 < errors_at_one_percent("case-cohort-long-follow-up", n_scans=12) < 1
+
+
+def test_a_protective_rare_variant_is_found_in_a_case_cohort_sample():
+    scenario = calibration.Scenario(None, 2000, 0.1, -5.0, "weights")
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(20):
+        subjects, carries = calibration.draw_subjects(rng, scenario), rng.random(2000) < 0.06
+        outcome = calibration.draw_outcome(rng, scenario, subjects, scenario.effect * carries)
+        null = icfast.fit(X=subjects.X, **outcome)
+        p_values.append(icfast.scan(null, carries * 1.0, refit="none").p_value[0])
+    assert np.median(p_values) < 0.005

@@ -99,13 +99,26 @@ def test_competing_risks_in_strata_without_covariates():
     assert icfast.scan(fit.on_transition(1), variants[:, :2], refit="none").p_value.notna().all()
 
 
-def test_coefficients_under_cure_are_on_the_scale_of_the_fit():
-    rng, centre = np.random.default_rng(2), np.arange(600) // 10
+def cure_in_levels(rng, effect):
+    """The null fit with 60 levels of 10, and variants of which the first M share this effect."""
+    centre = np.arange(600) // 10
     variants, last = rng.binomial(2, 0.3, (600, 30)), rng.integers(4, 12, 600)
-    risk = rng.normal(0, 0.7, 60)[centre] + 0.2 * (variants[:, :M] - 0.6).sum(axis=1)
+    risk = rng.normal(0, 0.7, 60)[centre] + effect * (variants[:, :M] - 0.6).sum(axis=1)
     time = np.where(rng.random(600) < 0.3, np.inf, 5 * rng.weibull(1.5, 600) * np.exp(-risk / 1.5))
     bounds = np.minimum(np.floor(time), last), np.where(time < last, np.ceil(time), np.inf)
     X = np.c_[rng.normal(size=600), np.eye(60)[centre, 1:]]
-    null = icfast.fit(*bounds, X, cure="1", model="ph")
-    step, fitted = (icfast.scan(null, variants, refit=how).coef for how in ("none", "all"))
-    assert_allclose(step @ fitted / (step @ step), 1, atol=0.2)
+    return icfast.fit(*bounds, X, cure="1", model="ph"), variants
+
+
+def test_coefficients_under_cure_are_on_the_scale_of_the_fit():
+    null, variants = cure_in_levels(np.random.default_rng(2), 0.2)
+    step, fitted = (icfast.scan(null, variants, refit=how) for how in ("none", "all"))
+    assert_allclose(step.coef @ fitted.coef / (step.coef @ step.coef), 1, atol=0.2)
+    # A refit near 0 would get an se near 0, and so all the weight in a meta-analysis.
+    assert fitted.se.min() > 0.4 * step.se.median() and fitted.refitted.mean() > 0.5
+
+
+def test_first_steps_under_cure_average_the_true_effect():
+    cohorts = (cure_in_levels(np.random.default_rng(seed), 0.2) for seed in range(12))
+    steps = [icfast.scan(null, variants[:, :M], refit="none").coef for null, variants in cohorts]
+    assert np.mean(steps) == pytest.approx(0.2, rel=0.1)

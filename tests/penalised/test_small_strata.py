@@ -82,3 +82,15 @@ def test_an_unpenalised_column_must_vary_within_strata():
     lower, upper, X = simulate(PAIRS)
     with pytest.raises(ValueError, match="does not vary apart from the strata"):
         icfast.fit_path(lower, upper, np.c_[X, PAIRS % 2], strata=PAIRS, unpenalised=[3])
+
+
+def test_weights_that_differ_within_pairs_do_not_inflate_the_coefficients():
+    ratios = []
+    for seed in range(12):
+        data, weights = (
+            simulate(PAIRS, seed),
+            np.random.default_rng(seed + 100).lognormal(0, 1.2, N),
+        )
+        path = icfast.fit_path(*data, strata=PAIRS, sampling_weights=weights, alphas=[0.0], cv=None)
+        ratios.append(path.coefs[-1, 0] / 0.7)
+    assert 0.8 < np.mean(ratios) < 1.1
