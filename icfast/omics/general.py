@@ -7,6 +7,7 @@ with the information -d' l'' d (Rao 1948), and K(t) = t U - l(t d) + l(0) gives 
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,15 @@ from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats, Indices
 from icfast.inference.clusters import score_variance
 from icfast.inference.sandwich import needs_sandwich
-from icfast.inference.scores import NEGLIGIBLE, ROUNDING, adjustment
+from icfast.inference.scores import NEGLIGIBLE, ROUNDING, adjustment, generalised_inverse
 from icfast.models.estimate import NotConverged
+from icfast.models.expansion import real_bounds
 from icfast.omics import null_model as codes
 from icfast.omics.blocks import Block
 from icfast.omics.missing import Filler
 from icfast.omics.null_model import NullModel, Tests
 from icfast.omics.panel import shared_property
-from icfast.omics.score import RARE_PROPORTION
+from icfast.omics.score import RARE_PROPORTION, TOLERATED_EXCESS
 from icfast.omics.small_centres import small_centres
 from icfast.omics.squared_scores import SquaredScores, is_doubtful, unflattened
 from icfast.omics.tails import SMALLEST_Z, log_sandwich_tail, log_tail
@@ -49,16 +51,20 @@ class LikelihoodTest:
             features, variances = self.centres.noise(N_PROBES)
             self.dispersion = 1 / np.median([*map(self._information, features)] / variances)
             self.widening = max(self.widening, self.dispersion)
+        elif self._has_own_scores:  # as `ScoreTest._dispersion`
+            variance, information, _ = np.sum([*map(self._noise_sums, self._noise)], axis=0)
+            if variance > (1 + TOLERATED_EXCESS) * information > 0:
+                self.widening = max(self.widening, variance / information)
 
     @single_threaded_blas()
     def __call__(self, block: Block, factors: Any = 1.0) -> Tests:
-        """`factors` are those of `complete`, which are all 1."""
-        m = block.shape[1]
+        """`factors` are those of `complete`, for features that it has filled."""
+        factors = np.broadcast_to(factors, m := block.shape[1])
         (status, n_missing), results = np.zeros((2, m), np.intp), np.empty((m, 4))
         for j in range(m):
             feature = block.columns(np.array([j]))[:, 0]
             n_missing[j] = np.isnan(feature[self.used]).sum()
-            status[j], results[j] = self._test(feature[self.samples], n_missing[j])
+            status[j], results[j] = self._test(feature[self.samples], n_missing[j], factors[j])
         tests = Tests(status, n_missing, *results.T)
         if self.centres is None:
             return tests
@@ -66,13 +72,15 @@ class LikelihoodTest:
 
     def complete(self, matrix: Any) -> tuple[Any, Floats]:
         """As `ExpansionTest.complete`."""
+        factors = np.ones(matrix.shape[1])
         for j in range(matrix.shape[1]):
             own = slice(*matrix.indptr[j : j + 2])
             if np.isnan(matrix.data[own]).any():
                 feature = matrix[:, [j]].toarray()[:, 0]
+                factors[j] = self._missing_factor(feature[self.samples])
                 feature[self.samples] = self.filler(feature[self.samples])
                 matrix.data[own] = feature[matrix.indices[own]]
-        return matrix, np.ones(matrix.shape[1])
+        return matrix, factors
 
     def information(self, block: Block) -> Floats:
         return self(block).information
@@ -90,11 +98,16 @@ class LikelihoodTest:
             results.append(directions @ variance @ directions.T)
         return results
 
-    def _with(self, columns: Floats) -> tuple[Any, Floats, Quadratic, Indices, Floats, Floats]:
+    def _with(
+        self, columns: Floats, is_centred: bool = False
+    ) -> tuple[Any, Floats, Quadratic, Indices, Floats, Floats]:
         """The likelihood with these features; theta and its value at the null; their positions in
         theta, the directions in which the other parameters follow them, and their units."""
         null = self.null
         model, cohort, estimate, at = null.spec.with_covariates(null.estimate, null.cohort, columns)
+        if is_centred:  # already, on 0; the model would take one of their values for the origin
+            model = replace(model, scaling=model.scaling.copy())
+            model.scaling[0, at - model.coef_at.start] = 0.0
         likelihood, theta = model.likelihood(cohort, 1, estimate), estimate.theta
         start = likelihood(theta)
         directions = adjustment(start.information, np.isin(np.arange(len(theta)), at), model.held)
@@ -103,6 +116,41 @@ class LikelihoodTest:
     def _information(self, feature: Floats) -> float:
         _, _, start, _, (direction,), (unit,) = self._with(feature[:, None])
         return float(direction @ start.information @ direction / unit**2)
+
+    @property
+    def _has_own_scores(self) -> bool:
+        """Whether a row's score is its feature times a residual, of the model's own variance."""
+        return not self.null.spec.is_partial and self.null.cohort.sampling_weights is None
+
+    @shared_property
+    def _noise(self) -> Floats:
+        """Arbitrary features of 1 and -1 by row, whatever the rows' order and coding."""
+        rows, X = self.null.cohort, self.filler.X
+        distance = (X @ generalised_inverse(X.T @ X)[0] * X).sum(axis=1) * len(X)
+        order = np.lexsort((distance.round(6), rows.upper, rows.lower))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (N_PROBES, len(order)))
+        return signs[:, np.argsort(order)]
+
+    def _noise_sums(self, noise: Floats) -> tuple[float, float, float]:
+        """Its score's variance given the outcomes; then its information, adjusted and not."""
+        likelihood, theta, start, (at,), (direction,), _ = self._with(noise[:, None], True)
+        variance = likelihood.subjects.row_weights() @ likelihood.scores(theta)[:, at] ** 2
+        return variance, direction @ start.information @ direction, start.information[at, at]
+
+    def _missing_factor(self, feature: Floats) -> float:
+        """If gaps follow the outcome, the rows that are left can vary more than the model says."""
+        is_missing, has_event = np.isnan(feature), real_bounds(self.null.cohort)[1]
+        if not (is_missing.any() and self._has_own_scores and np.ptp(has_event * 1)):
+            return 1.0
+        if abs(is_missing[has_event].mean() - is_missing[~has_event].mean()) <= TOLERATED_EXCESS:
+            return 1.0
+        variance, _, information = self._noise_sums(self._noise[0] * ~is_missing)
+        return float(np.fmax(variance / information / self._whole_ratio, 1.0))
+
+    @shared_property
+    def _whole_ratio(self) -> float:
+        variance, _, information = self._noise_sums(self._noise[0])
+        return variance / information
 
     def _slopes(self) -> Floats:
         """Each row's weighted residual: the score of a feature that it alone carries."""
@@ -116,7 +164,9 @@ class LikelihoodTest:
             slopes.append(gradient[at] / model.coef_scale[at - model.coef_at.start])
         return np.concatenate(slopes)
 
-    def _test(self, feature: Floats, n_missing: Indices) -> tuple[int, tuple[float, ...]]:
+    def _test(
+        self, feature: Floats, n_missing: Indices, factor: float
+    ) -> tuple[int, tuple[float, ...]]:
         from scipy.special import log_ndtr
 
         null, present = self.null, feature[feature == feature]
@@ -140,7 +190,8 @@ class LikelihoodTest:
             information = _score_moments(likelihood, theta, direction)[0]
         elif is_doubtful(information, alone):
             information = self._borne_out(likelihood, theta, start, at, information)
-        variance = information * self.widening
+        widening = self.widening * factor * self._missing_factor(feature)
+        variance = information * widening
         x, design = (filled[:, 0] - filled.mean()) * unit, likelihood.subjects
         # A sandwich grows with a rare feature's events, but only it sees how they were sampled.
         is_rare = np.mean(abs(x - np.median(x))) ** 2 < RARE_PROPORTION * np.mean(x**2)
@@ -165,7 +216,7 @@ class LikelihoodTest:
         if z > SMALLEST_Z:
             best = maximize(along, np.zeros(1), max_iter=30, tolerance=1e-4)
             saddlepoint = best.value - start.value, best.params[0], best.point.information[0, 0]
-            effect, guard = self.widening, -np.inf
+            effect, guard = widening, -np.inf
             if uses_sandwich:  # as in `design_tails`
                 modelled, unclustered, _ = _score_moments(likelihood, theta, direction)
                 dispersion, jump, _ = self._residuals
@@ -176,7 +227,7 @@ class LikelihoodTest:
                 fitted = theta + best.params[0] * direction
                 clustered = direction @ score_variance(likelihood, fitted) @ direction
                 effect = max(clustered / _score_moments(likelihood, fitted, direction)[1], 1.0)
-                effect *= self.widening
+                effect *= widening
             z = score / np.sqrt(information * effect)
             tail = max(log_tail(z, *saddlepoint, 1 / effect), guard)
         log_p = min(tail + np.log(2), 0.0)

@@ -198,7 +198,8 @@ def test_a_few_gaps_are_moved_onto_the_regression_in_every_form(study, tmp_path,
 )
 def test_other_models_agree_with_their_likelihood_ratio(study, options):
     lower, upper, X, features = study(effect=0.15)
-    upper[::4], lower[::4] = np.inf, 12.0
+    if "cure" in options:  # a model without it would be wrong, and its ratio no standard
+        upper[::4], lower[::4] = np.inf, 12.0
     null, full = (icfast.fit(lower, upper, x, **options) for x in (X, np.c_[X, features[:, 0]]))
     row = icfast.scan(null, features[:, 0], refit="all").iloc[0]
     assert row.coef == pytest.approx(full.coef[-1], rel=1e-5)
@@ -228,3 +229,16 @@ def test_a_protective_rare_variant_is_found_in_a_case_cohort_sample():
         null = icfast.fit(X=subjects.X, **outcome)
         p_values.append(icfast.scan(null, carries * 1.0, refit="none").p_value[0])
     assert np.median(p_values) < 0.005
+
+
+@pytest.mark.parametrize("name", ["30-covariates", "controls-missing"])
+def test_variances_under_a_frailty_allow_for_leverage_and_gaps(name):
+    scenario, rng, squares = calibration.FURTHER[name], np.random.default_rng(0), []
+    for _ in range(12):
+        subjects, group = calibration.draw_subjects(rng, scenario), np.arange(scenario.n) // 5
+        frailties = rng.normal(0, 0.6, scenario.n)[group]
+        outcome = calibration.draw_outcome(rng, scenario, subjects, frailties)
+        null = icfast.fit(X=subjects.X, frailty=group, model="ph", **outcome)
+        features = scenario.features(rng, subjects, 100)
+        squares.append(stats.chi2.isf(calibration.p_values_of(rng, scenario, null, features), 1))
+    assert 0.85 < np.mean(squares) < 1.03

@@ -159,7 +159,7 @@ def test_a_model_without_an_expansion_gives_the_same_tests(study, monkeypatch, o
     monkeypatch.setattr(RegressionLikelihood, "expansion", lambda *_: None)
     general = icfast.scan_sets(*arguments, weights="flat")
     np.testing.assert_allclose(general.coef, fast.coef, rtol=1e-6)
-    # Only the fast test scales its variances for leverage.
+    # The two scale their variances for leverage by different estimates.
     np.testing.assert_allclose(
         *(stats.norm.isf(t[P_VALUES] / 2) for t in (general, fast)), atol=0.05
     )
