@@ -24,6 +24,8 @@ from icfast.models.variance import Variance
 
 STEP = 1e-4  # of a standard error
 DRIFT = 1e-4  # a change on the link's scale, along a flat direction, that is more than rounding
+SLIGHT = 0.05  # of a standard error: as much may be left where a level is only nearly infinite
+TANGENT = 1e-3  # a step along that direction, short enough that its curvature does not show
 
 T = TypeVar("T")
 Quantity = Callable[[Estimate], Floats]
@@ -180,9 +182,15 @@ def interval(
         )
         low, high = np.fmin(low, back(below)), np.fmax(high, back(above))
     if (limit := fit.spec.limit) is not None:
-        unknown = abs(forward(quantity(moved(limit.any_direction))) - centre) > DRIFT
+        # The ridge may be curved, so only its tangent is followed. A root at 0 has no slope.
+        direction = limit.any_direction
+        up, down = (forward(quantity(moved(side * TANGENT * direction))) for side in (1, -1))
+        slight = np.clip(np.nan_to_num(SLIGHT * np.sqrt(variance)), DRIFT, 100 * DRIFT)
+        unknown = abs(up - down) > 2 * TANGENT * slight
+        if (at_zero := (fit.spec.floors == 0) & (estimate.theta < TANGENT * abs(direction))).any():
+            unknown |= abs(forward(quantity(moved(direction * at_zero))) - centre) > DRIFT
         if np.isinf(centre).any():  # at the end of its range it has no slope, so ask elsewhere
-            starts = fit.spec.rough_start() + np.outer([0, 1], limit.any_direction)
+            starts = fit.spec.rough_start() + np.outer([0, 1], direction)
             before, after = (forward(quantity(estimate.at(theta))) for theta in starts)
             unknown |= np.isinf(centre) & (abs(after - before) > DRIFT)
         low, high = np.where(unknown, least, low), np.where(unknown, most, high)

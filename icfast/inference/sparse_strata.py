@@ -84,7 +84,9 @@ def smoothed(fit: Fitted, likelihood_of: Callable[[Model], Any] | None = None) -
     model: Any = fit.spec.without_limit()
     if fit.smoothed is not None or not (model.has_density and 0 in model.baseline.floors):
         return np.zeros(0) if fit.smoothed is None else fit.smoothed
-    if likelihood_of is None and fit.rows is None:
+    boundary = fit.estimate.boundary  # one set of rates is Poisson's, and needs no other shape
+    is_poisson = model.n_strata == 1 and boundary is not None and boundary.are_rates
+    if is_poisson or (likelihood_of is None and fit.rows is None):
         return np.zeros(0)
     likelihood = (
         model.likelihood(fit.rows, fit.n_threads) if likelihood_of is None else likelihood_of(model)
