@@ -13,9 +13,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from icfast._typing import Floats
-from icfast.inference import between_within, borrowed_shapes, shrinkage
-from icfast.inference.episode_variance import dispersion, with_episode_variance
+from icfast._typing import Floats, Mask
+from icfast.inference import between_within, borrowed_shapes, shrinkage, sieve
+from icfast.inference.episode_variance import METHOD as WIDENED
+from icfast.inference.episode_variance import dispersion, is_widened, with_episode_variance
 from icfast.inference.estimation import fit_model
 from icfast.inference.jackknife import Correction, jackknife
 from icfast.inputs.cohort import Cohort
@@ -57,7 +58,7 @@ def fit_centres(
     if centres is None or are_few(cohort, centres) or not _has_effects(model, centres):
         fit = fit_model(model, cohort, n_threads, control)
         if cohort.frailty is not None:  # whose jackknife costs too much for so slight a bias
-            return with_episode_variance(fit)
+            return _sieved(fit) or with_episode_variance(fit)
         return _jackknifed(fit, is_needed=False)
     return fit_small_centres(model, cohort, centres, n_threads, control)
 
@@ -133,6 +134,8 @@ def _has_effects(model: Model, centres: Centres) -> bool:
 def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:
     """With few centres the bias is slight, so maximum likelihood serves if the jackknife fails."""
     if (centres := many_centres(fit.spec, fit.cohort)) is None:
+        if sieved := _sieved(fit):
+            return sieved
         fit = with_episode_variance(fit)
         return _shrunk(fit) if _has_many_jumps(fit) else fit
     if fit.spec.limit is not None and not (is_needed or centres.levels):
@@ -150,7 +153,7 @@ def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:
 
 def _has_many_jumps(fit: Fitted) -> bool:
     """Whether a few strata have, under wide intervals, the bias of many parameters. A single
-    baseline is always left at its maximum likelihood, as in other packages."""
+    baseline is left at its maximum likelihood, as in other packages."""
     if fit.spec.n_strata < 2 or fit.spec.limit is not None or fit.variance.shrinkage == 1:
         return False
     n_events = count_events(fit.cohort)
@@ -169,6 +172,33 @@ def _shrunk(fit: Fitted) -> Fitted:
         cov, method = corrected.variance.cov * dispersion(fit), fit.variance.method
         return replace(corrected, variance=corrected.variance._replace(cov=cov, method=method))
     return fit
+
+
+def _sieved(fit: Fitted) -> Fitted | None:
+    """The sieve's coefficients and errors, shrunk alike for the bias from its own parameters."""
+    if not sieve.suits_sieve(fit):
+        return None
+    model, theta = fit.spec, fit.estimate.theta.copy()
+    shared = ~model.held & (np.arange(len(theta)) < model.n_coef) & np.isfinite(fit.params)
+    if not shared.any() or (smooth := sieve.fit_sieve(fit)) is None:
+        return None
+    among = np.ix_(at := np.flatnonzero(shared), at)
+    theta[at] = smooth.estimate.theta[at]
+    with suppress(NotConverged):
+        size = np.count_nonzero(~smooth.spec.held & (smooth.estimate.theta != smooth.spec.floors))
+        factor = 1 / (1 + shrinkage.first_order_bias(fit.subject_likelihood(), theta, int(size)))
+        cov, wider = (factor**2 * each.cov[among] for each in (smooth.estimate, smooth.variance))
+        found = Correction(shared, factor * theta[at], cov, sieve.METHOD)
+        method = fit.variance.method + f", {WIDENED}" * is_widened(smooth)
+        return _with_errors(_corrected(fit, "jumps that move", found, ""), shared, wider, method)
+    return None
+
+
+def _with_errors(fit: Fitted, shared: Mask, cov: Floats, method: str) -> Fitted:
+    """With the standard errors that `cov` gives the `shared` parameters."""
+    ratios = error_ratios(cov, fit.variance.cov[np.ix_(shared, shared)])
+    cov = stretched(fit.variance.cov, shared, ratios)
+    return replace(fit, variance=fit.variance._replace(cov=cov, method=method))
 
 
 def _with_random_centres(
@@ -193,9 +223,7 @@ def _with_random_centres(
         fit = _corrected(fit, f"many small {centres}", found, "random effects")
     except NotConverged:
         raise no_maximum from None
-    ratios = error_ratios(robust, fit.variance.cov[np.ix_(shared, shared)])
-    cov, method = stretched(fit.variance.cov, shared, ratios), pooled.variance.method
-    return replace(fit, variance=fit.variance._replace(cov=cov, method=method))
+    return _with_errors(fit, shared, robust, pooled.variance.method)
 
 
 def _corrected(fit: Fitted, cause: str, found: Correction, name: str) -> Fitted:

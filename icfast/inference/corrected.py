@@ -16,6 +16,7 @@ from icfast._typing import Floats, Mask
 from icfast.inference import between_within, borrowed_shapes
 from icfast.inference.episode_variance import is_widened
 from icfast.inference.estimation import fit_model, restricted_loglik
+from icfast.inference.sieve import fit_sieve, is_sieved
 from icfast.inference.wald import quadratic_form
 from icfast.models.centres import many_centres, with_indicators_coded
 from icfast.models.fitted import Fitted
@@ -56,9 +57,11 @@ def has_random_centres(fit: Fitted, kind: str = "") -> bool:
 
 def source(fit: Fitted, names: Iterable[str] = ()) -> Fitted:
     """The maximum from which the estimates of these parameters came, under the same names."""
-    if not has_random_centres(fit):
+    if not (has_random_centres(fit) or is_sieved(fit)):
         return uncorrected(fit)
-    if fit not in _POOLED:
+    if fit not in _POOLED and is_sieved(fit):
+        _POOLED[fit] = fit_sieve(fit) or uncorrected(fit)
+    elif fit not in _POOLED:
         cohort = with_indicators_coded(fit.cohort)
         centres = many_centres(fit.spec, cohort)
         assert centres is not None
@@ -129,7 +132,8 @@ def carried_ratio(inner: Fitted, outer: Fitted) -> tuple[float, int]:
         return statistic, df
     if outer.spec.held[np.isin(outer.param_names, names)].any():
         return statistic, df
-    if borrows or has_random_centres(outer):  # whose null must keep the centres' means
+    # The null must keep the centres' means, or the spline.
+    if borrows or has_random_centres(outer) or is_sieved(outer):
         (statistic, df), original = likelihood_ratio(outer, names), source(outer)
         if not set(names) <= set(original.param_names):
             return statistic, df

@@ -25,7 +25,8 @@ from icfast.inference.bias_groups import linear_moves, subsample_counts
 from icfast.inference.shrinkage import shrinkage_factor
 from icfast.models.centres import (
     count_events,
-    is_current_status,
+    has_changes,
+    is_nearly_current_status,
     is_right_censored,
 )
 from icfast.models.estimate import Control, NotConverged
@@ -51,13 +52,11 @@ def dispersion(fit: Fitted) -> float:
 def with_episode_variance(fit: Fitted) -> Fitted:
     """With the wider variance, if this is such a fit."""
     model, cohort, (theta, cov, *_) = fit.spec, fit.cohort, fit.estimate
-    if (episodes := cohort.episodes) is None or is_right_censored(cohort):
+    if cohort.episodes is None or is_right_censored(cohort):
         return fit
-    if model.has_density and not is_current_status(cohort):
+    if model.has_density and not is_nearly_current_status(cohort):
         return fit
-    if count_events(cohort) > MAX_EVENTS:
-        return fit
-    if np.array_equal(episodes.X, episodes.X[episodes.first[episodes.subject]]):
+    if count_events(cohort) > MAX_EVENTS or not has_changes(cohort):
         return fit
     free = np.flatnonzero(~model.held[: model.n_coef])
     likelihood = fit.subject_likelihood()

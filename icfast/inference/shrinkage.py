@@ -18,7 +18,7 @@ import numpy as np
 
 from icfast._typing import Floats, Mask
 from icfast.models.base import Model
-from icfast.models.centres import is_right_censored
+from icfast.models.centres import has_changes, is_right_censored
 from icfast.models.estimate import Estimate
 from icfast.models.likelihood import SubjectLikelihood
 
@@ -39,15 +39,31 @@ def shrinkage_factor(
         is_free &= ~model.limit.affected
     if not len(free := np.flatnonzero(is_free[: model.n_coef])) or is_right_censored(cohort):
         return 1.0
-    if (sums := likelihood.bias_sums(estimate.theta)) is None:
-        return 1.0
-    of_jumps, by_hazard = sums[1:, :2][sums[1:, 0] > 0].T  # the first node is fixed
-    bias = (by_hazard / of_jumps).sum() / (2 * sums[:, 2].sum()) if len(of_jumps) else 0.0
-    if cohort.sampling_weights is not None:
-        bias *= np.average(cohort.sampling_weights, weights=cohort.weights)
+    bias = first_order_bias(likelihood, estimate.theta)
     bias += (slope - 1) * (1 + bias)
     z = abs(estimate.theta[free]) / np.sqrt(cov[free, free])
     return float(1 / (1 + bias)) if bias * z.max() > NEGLIGIBLE else 1.0
+
+
+def first_order_bias(
+    likelihood: SubjectLikelihood, theta: Floats, n_params: int | None = None
+) -> float:
+    """The proportion, from the jumps or from so many parameters in their place.
+
+    Those, and jumps that move, rest on all the intervals and so take the mean H of all. The few
+    that end at such a jump can have a vast H, and next to no information.
+    """
+    if (sums := likelihood.bias_sums(theta)) is None:
+        return 0.0
+    of_jumps, by_hazard, of_shift = sums[1:][sums[1:, 0] > 0].T  # the first node is fixed
+    if not of_shift.any():
+        return 0.0
+    hazards, cohort = by_hazard / of_jumps, likelihood.cohort
+    mean = np.average(hazards, weights=of_shift if has_changes(cohort) else None)
+    bias = (n_params or len(hazards)) * mean / (2 * sums[:, 2].sum())
+    if cohort.sampling_weights is not None:
+        bias *= np.average(cohort.sampling_weights, weights=cohort.weights)
+    return float(bias)
 
 
 def amend_table(

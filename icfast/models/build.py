@@ -121,6 +121,14 @@ def _with_held(model: Model, saved: Section) -> Model:
     return replace(model, fixed={name: fixed.number(name) for name in fixed.values})
 
 
+def with_baseline(model: Any, baseline: Baseline, cohort: Cohort) -> Model:
+    """The same coefficients, on the same scale, and any frailty, with a parametric baseline."""
+    other = _by_hazards(ParametricModel.for_cohort(baseline, cohort, model.encoding, model.scaling))
+    if cohort.frailty is not None:
+        other = _with_frailty(other, "gamma" if model.is_gamma else "normal", model.truncation)
+    return replace(other, fixed=model.fixed)
+
+
 def with_normal_frailty(model: ParametricModel) -> Model:
     """For centres, which are in the data whoever of their subjects is truncated."""
     return _with_frailty(_by_hazards(model), None, "subjects")

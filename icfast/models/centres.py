@@ -75,10 +75,14 @@ def many_centres(model: Model, cohort: Cohort) -> Centres | None:
 def jumps_can_move(model: Model, cohort: Cohort) -> bool:
     """Whether a baseline's jumps can move to where changing covariates suit them. The jackknife
     would magnify that noise by more than the bias that it removes."""
-    if (episodes := cohort.episodes) is None or model.has_density:
+    return not model.has_density and has_changes(cohort) and not is_right_censored(cohort)
+
+
+def has_changes(cohort: Cohort) -> bool:
+    """Whether some covariate differs between a subject's episodes."""
+    if (episodes := cohort.episodes) is None:
         return False
-    changes = episodes.X[episodes.first[episodes.subject]] != episodes.X
-    return bool(changes.any()) and not is_right_censored(cohort)
+    return bool((episodes.X[episodes.first[episodes.subject]] != episodes.X).any())
 
 
 def levels_by_predictor(model: Any, centres: Centres) -> dict[str, list[int]]:
@@ -131,6 +135,13 @@ def is_multistate(cohort: Cohort) -> bool:
 def is_current_status(cohort: Cohort) -> bool:
     start = cohort.origin if cohort.entry is None else cohort.entry
     return bool(np.all((cohort.lower <= start) | (cohort.upper == np.inf)))
+
+
+def is_nearly_current_status(cohort: Cohort) -> bool:
+    """Whether the events found after a first visit are too few to count: under the root of all."""
+    start = cohort.origin if cohort.entry is None else cohort.entry
+    later = replace(cohort, upper=np.where(cohort.lower > start, cohort.upper, np.inf))
+    return count_events(later) ** 2 < count_events(cohort)
 
 
 def is_right_censored(cohort: Cohort) -> bool:

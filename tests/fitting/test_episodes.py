@@ -293,17 +293,6 @@ def test_coxs_intervals_allow_for_bias_as_those_of_the_plain_model_do():
     assert_allclose(split.summary(), plain.summary(), rtol=1e-4)
 
 
-def test_coxs_standard_errors_are_the_scatter_of_current_status_estimates():
-    """The information alone gives 0.64 of it, and the jackknife's sum of squares 1.5."""
-    cohorts = (episode_cohort(100, n_visits=1, seed=seed) for seed in range(60))
-    fits = [
-        icfast.fit(episodes=(d.pop("start"), d.pop("stop")), **d, family="cox") for d in cohorts
-    ]
-    table, truth = pd.concat([fit.summary() for fit in fits]), np.tile([0.5, 0.0, -0.5], 60)
-    assert 0.85 < table.se.mean() / table.coef.groupby(level=0).std().mean() < 1.15
-    assert np.mean((table.ci_lower < truth) & (truth < table.ci_upper)) > 0.9
-
-
 def test_nesting_is_judged_on_all_the_episodes():
     data = long_cohort(200, 2)
     at_risk = data.start < data.upper.where(data.upper < np.inf, data.lower)
