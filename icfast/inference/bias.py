@@ -8,8 +8,10 @@ below five outcomes for each of their parameters, where maximum likelihood is kn
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +41,7 @@ from icfast.optimize.newton import ConvergenceError
 
 FEW_OUTCOMES = 5
 FEWEST_OUTCOMES = 2.5  # for the jackknife, where random effects do not serve
+FAILURES = NotConverged, ConvergenceError, between_within.Unavailable
 
 
 def fit_centres(
@@ -51,16 +54,34 @@ def fit_centres(
     if partial := partial_if_possible(model, cohort):
         return with_episode_variance(fit_model(partial, cohort, n_threads, control))
     centres = many_centres(model, cohort)
+    randomised = _once(_with_random_centres, model, cohort, centres, n_threads, control)
     if (lent := borrowed_shapes.events_to_lend(model, cohort)) is not None:
         with suppress(NotConverged, ConvergenceError):
-            if fit := _with_few_events(model, cohort, centres, lent, n_threads, control):
+            if fit := _with_few_events(
+                model, cohort, centres, lent, randomised, n_threads, control
+            ):
                 return fit
     if centres is None or are_few(cohort, centres) or not _has_effects(model, centres):
         fit = fit_model(model, cohort, n_threads, control)
         if cohort.frailty is not None:  # whose jackknife costs too much for so slight a bias
             return _sieved(fit) or with_episode_variance(fit)
         return _jackknifed(fit, is_needed=False)
-    return fit_small_centres(model, cohort, centres, n_threads, control)
+    return fit_small_centres(model, cohort, centres, n_threads, control, randomised)
+
+
+def _once(method: Callable[..., Fitted], *arguments: Any) -> Callable[[], Fitted]:
+    """The call, which after a failure raises that again instead of repeating the work."""
+    failures: list[Exception] = []
+
+    def call() -> Fitted:
+        if not failures:
+            try:
+                return method(*arguments)
+            except FAILURES as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    return call
 
 
 def fit_small_centres(
@@ -69,16 +90,17 @@ def fit_small_centres(
     centres: Centres,
     n_threads: int | None,
     control: Control = DEFAULTS,
+    randomised: Callable[[], Fitted] | None = None,
 ) -> Fitted:
-    """By whichever method suits their size."""
+    """By whichever method suits their size. `randomised` is a between-within fit that the caller
+    may have tried."""
     outcomes = outcomes_per_parameter(cohort, centres)
 
     def jackknifed() -> Fitted:
         return _jackknifed(fit_model(model, cohort, n_threads, control), is_needed=True)
 
-    def randomised() -> Fitted:
-        return _with_random_centres(model, cohort, centres, n_threads, control)
-
+    if randomised is None:
+        randomised = _once(_with_random_centres, model, cohort, centres, n_threads, control)
     if (can_move := jumps_can_move(model, cohort)) and not centres.levels:
         methods = [randomised]
     elif outcomes >= FEW_OUTCOMES and not can_move:
@@ -89,7 +111,7 @@ def fit_small_centres(
     for method in methods:
         try:
             return method()
-        except (NotConverged, ConvergenceError, between_within.Unavailable) as failure:
+        except FAILURES as failure:
             failures.setdefault(type(failure), failure)
     raise failures.get(ConvergenceError) or _refusal(
         model, cohort, centres, failures[between_within.Unavailable]
@@ -101,6 +123,7 @@ def _with_few_events(
     cohort: Cohort,
     centres: Centres | None,
     lent: Floats,
+    randomised: Callable[[], Fitted],
     n_threads: int | None,
     control: Control,
 ) -> Fitted | None:
@@ -110,7 +133,7 @@ def _with_few_events(
     in_large = lent[lent > borrowed_shapes.FEW_EVENTS].sum()
     if centres is not None and 2 * in_large < count_events(cohort):
         with suppress(between_within.Unavailable):
-            return _with_random_centres(model, cohort, centres, n_threads, control)
+            return randomised()
         if not in_large:
             return None
     fit = borrowed_shapes.fit_borrowing(model, cohort, lent, n_threads, control)
@@ -205,9 +228,9 @@ def _with_random_centres(
     model: Model, cohort: Cohort, centres: Centres, n_threads: int | None, control: Control
 ) -> Fitted:
     pooled = between_within.fit_pooled(model, cohort, centres, n_threads, control)
+    correction = _describe(f"many small {centres}", between_within.METHOD)
     if model.has_density and not centres.levels:
-        fit = between_within.as_strata(model, cohort, pooled)
-        return replace(fit, correction=_describe(f"many small {centres}", between_within.METHOD))
+        return replace(between_within.as_strata(model, cohort, pooled), correction=correction)
     remedies = ["Pass them as strata= instead."] if centres.levels else []
     no_maximum = between_within.Unavailable("their own parameters have no maximum", *remedies)
     try:
@@ -218,11 +241,13 @@ def _with_random_centres(
     shared &= np.isfinite(fit.params) & (fit.estimate.theta != model.floors)
     at = [*map(pooled.fit.param_names.index, np.array(fit.param_names)[shared])]
     robust, values = pooled.variance.cov[np.ix_(at, at)], pooled.theta[at]
-    found = Correction(shared, values, pooled.cov[np.ix_(at, at)], between_within.METHOD)
-    try:
-        fit = _corrected(fit, f"many small {centres}", found, "random effects")
-    except NotConverged:
-        raise no_maximum from None
+    if not np.allclose(fit.estimate.theta[shared], values, 1e-9, 0):  # some could not be held
+        found = Correction(shared, values, pooled.cov[np.ix_(at, at)], between_within.METHOD)
+        try:
+            fit = _corrected(fit, "", found, "")
+        except NotConverged:
+            raise no_maximum from None
+    fit = replace(fit, variance=fit.variance._replace(shrinkage=1.0), correction=correction)
     return _with_errors(fit, shared, robust, pooled.variance.method)
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import icfast
+from icfast.inference.between_within import Unavailable
 from icfast.inference.bias_profiles import ParametricProfiles
 from icfast.inference.corrected import uncorrected
 from icfast.inference.estimation import fit_model
@@ -316,3 +317,23 @@ def test_pairs_seen_once_need_no_maximum_of_their_own(formula):
     low, high = result.summary().loc["x", ["ci_lower", "ci_upper"]]
     assert 0 < low < COEF < high < 2
     assert 0 < icfast.scan(result, data[["z"]]).p_value.iloc[0] <= 1
+
+
+@pytest.mark.parametrize("formula", ["x", "x + centre"])
+def test_the_centres_own_parameters_are_maximised_once(formula, monkeypatch):
+    monkeypatch.setattr("icfast.inference.bias._corrected", None)
+    assert "between-within" in fit(centres(80, 3), formula, family="cox").correction
+
+
+@pytest.mark.parametrize("failure", [icfast.ConvergenceError("none"), Unavailable("none")])
+def test_a_between_within_fit_that_failed_is_not_tried_again(failure, monkeypatch):
+    calls = []
+
+    def fail(*arguments):
+        calls.append(arguments)
+        raise failure
+
+    monkeypatch.setattr("icfast.inference.between_within.fit_pooled", fail)
+    with pytest.raises((icfast.ConvergenceError, ValueError), match="none"):
+        fit(centres(80, 3), model="aft")
+    assert len(calls) == 1

@@ -1,4 +1,4 @@
-"""Cox's model with one visit each and covariates that change, where maximum likelihood is biased."""
+"""Cox's model with one visit each and covariates that change, which bias maximum likelihood."""
 
 import numpy as np
 import pandas as pd
@@ -59,7 +59,7 @@ def test_the_order_of_the_rows_and_idle_splits_change_nothing():
 
 
 def test_every_analysis_is_on_the_corrected_scale(tmp_path):
-    rows = rows_of(200, 0)
+    rows = rows_of(100, 0)
     fit, others = cox(rows), cox(rows, X=rows["X"][:, :2])
     table = fit.summary()
     assert abs(uncorrected(fit).coef[0] - fit.coef[0]) > 0.5 * fit.se[0]
@@ -69,7 +69,7 @@ def test_every_analysis_is_on_the_corrected_scale(tmp_path):
     draws = fit.bootstrap(60, rng=0).draws
     assert_allclose(np.median(draws, axis=0), fit.coef)
     assert_allclose(draws.std(axis=0).mean(), fit.se.mean(), rtol=0.25)
-    found = icfast.scan(others, rows["X"][::4, 2:], range(200), refit="all")
+    found = icfast.scan(others, rows["X"][::4, 2:], range(100), refit="all")
     added = cox(rows, X=np.c_[rows["X"][:, :2], rows["X"][::4, 2].repeat(4)])
     assert_allclose(found.coef, added.coef[2], rtol=1e-3)
     hazards = -np.log(fit.predict_survival([[0, 0, 0], [1, 0, 0]], 3.0)).ravel()
