@@ -1,5 +1,6 @@
 """A slice of the stress study: each data set ends in a verified maximum or a true refusal."""
 
+import numpy as np
 import pytest
 
 import icfast
@@ -81,3 +82,12 @@ def test_a_stratum_whose_spline_goes_flat_is_diagnosed():
 
 def test_a_transition_whose_only_hazard_could_vanish_is_saved():
     assert extensions.outcome(80219, "piecewise", "ph") == "illness_death fitted"
+
+
+@pytest.mark.parametrize(("seed", "highest"), [(51033, -52.881166), (80040, -1.583655)])
+def test_the_order_of_the_rows_does_not_choose_between_maxima(seed, highest):
+    rows, *model = extensions.awkward_case(seed, *draw_model(seed, None))
+    for shuffle in range(5):
+        order = np.random.default_rng(shuffle).permutation(len(rows["lower"]))
+        fit = extensions.fit_rows(extensions.take(rows, order), *model)
+        assert fit.loglik == pytest.approx(highest, abs=1e-5)

@@ -134,8 +134,10 @@ def _signs(model: Model, likelihood: Any, theta: Floats, limit: Limit, least: fl
 
     jacobian, travelled = model.jacobian(theta), (theta - model.rough_start())[limit.at]
     travelled *= [not is_level(theta - step, False) for step in (travelled * limit.directions.T).T]
-    # A level between two others, each infinitely far from it, can go on only as they do.
-    if not is_level(theta + travelled @ limit.directions, False):
+    # A level between two others, each infinitely far from it, can go on only as they do. One
+    # alone has nothing to meet, and so far out a risk set's sums are lost in rounding.
+    is_several = np.count_nonzero(travelled) > 1
+    if is_several and not is_level(theta + travelled @ limit.directions, False):
         travelled *= [is_level(theta + step, True) for step in (travelled * limit.directions.T).T]
     drift = jacobian @ (travelled @ limit.directions)
     infinite = abs(drift) > 100 * LEAK * abs(jacobian).max(axis=1)

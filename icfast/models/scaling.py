@@ -7,12 +7,29 @@ from typing import Any
 import numpy as np
 
 from icfast._blocks import map_rows
-from icfast._kernels.inputs.spread import covariate_scaling
+from icfast._kernels.inputs import spread
 from icfast._typing import Floats, Indices
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.matrices import CodedMatrix
 
 BLOCK_CELLS = 1 << 16
+SORTED_ROWS = 500  # up to which sorting costs nothing beside a fit
+
+
+def covariate_scaling(X: Floats) -> Floats:
+    """(2, columns): each one's centre, and the reciprocal of its scale."""
+    return spread.covariate_scaling(_in_order(X))
+
+
+def time_spread(cohort: Cohort, log_time: bool) -> tuple[float, float]:
+    """The centre and scale of the bounds that are not open, or of their logarithms."""
+    return spread.time_spread(_in_order(cohort.lower), _in_order(cohort.upper), log_time)
+
+
+def _in_order(values: Floats) -> Floats:
+    """The kernels take evenly spaced rows. What they find sets the starting values, which in a
+    small cohort can decide between maxima, so there it must not follow the order of the rows."""
+    return np.sort(values, axis=0) if len(values) <= SORTED_ROWS else values
 
 
 def unit_scaling(n_columns: int) -> Floats:

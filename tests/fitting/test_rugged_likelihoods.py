@@ -123,10 +123,12 @@ def test_steps_that_promise_a_gain_and_give_none_end_the_search():
     assert not optimum.converged and optimum.n_iter < 10
 
 
-@pytest.mark.parametrize(("family", "seed"), [("spline", 0), ("piecewise", 0)])
-def test_a_hazard_that_vanishes_before_the_cutoffs_is_not_blamed_on_noise(family, seed):
-    rng = np.random.default_rng(seed)
+def test_a_hazard_that_vanishes_before_the_cutoffs_is_not_blamed_on_noise():
+    rng = np.random.default_rng(0)
     noise, cutoff = rng.normal(size=40), rng.uniform(2, 9, 40)
     times = icfast.Weibull(1.5, 3).sample(upper=cutoff, rng=rng)
     with pytest.raises(icfast.ConvergenceError, match="only the start of the distribution"):
-        fit((times, noise, None, cutoff), family=family)
+        fit((times, noise, None, cutoff), family="piecewise")
+    table = fit((times, noise, None, cutoff), family="spline").summary()  # which has a maximum
+    assert table.p_value.item() > 0.5
+    assert np.isinf(table[["ci_lower", "ci_upper"]].to_numpy()).all()

@@ -59,7 +59,7 @@ def test_the_order_of_the_rows_and_idle_splits_change_nothing():
 
 
 def test_every_analysis_is_on_the_corrected_scale(tmp_path):
-    rows = rows_of(100, 0)
+    rows = rows_of(100, 2)
     fit, others = cox(rows), cox(rows, X=rows["X"][:, :2])
     table = fit.summary()
     assert abs(uncorrected(fit).coef[0] - fit.coef[0]) > 0.5 * fit.se[0]

@@ -16,7 +16,6 @@ import numpy as np
 from icfast._kernels.base.quadratic import transformed
 from icfast._kernels.families.links import Link
 from icfast._kernels.families.location_scale import Form, LocationScale
-from icfast._kernels.inputs.spread import time_spread
 from icfast._typing import Floats
 from icfast.distributions import location_scale as distributions
 from icfast.distributions.base import Distribution
@@ -24,6 +23,7 @@ from icfast.distributions.links import LINKS
 from icfast.inputs.cohort import Cohort
 from icfast.models.baselines.base import FAR_LEVEL, NOBODY_LEFT, ConcaveForm, FamilyBaseline, Merged
 from icfast.models.estimate import Estimate, NotConverged
+from icfast.models.scaling import time_spread
 from icfast.models.solver import Bounds, KernelLikelihood, Solver
 from icfast.models.state import Section
 from icfast.optimize.multistart import Multistart
@@ -65,7 +65,7 @@ class LocationScaleBaseline(FamilyBaseline):
     @classmethod
     def for_cohort(cls, family: str, model: str, cohort: Cohort, **options: Any) -> Self:
         log_time, merged = MEMBERS[family].log_time, options.get("merged")
-        centre, spread = time_spread(cohort.lower, cohort.upper, log_time)
+        centre, spread = time_spread(cohort, log_time)
         if not log_time:
             return cls(family, model, spread, centre)
         if "ancillary" in cohort.predictors and model != "aft":

@@ -74,6 +74,10 @@ class Weights:
         evaluate = solver.evaluator(self.root_kernel)
         known = Optimum(first.theta, first.loglik, evaluate(first.theta), 0, True)
         search = solver.multistart(evaluate, known)
+        neutral = first.theta.copy()  # as no axis leads back from a maximum far along a ridge
+        coef, intercepts, _ = evaluate.layout.split(neutral)
+        coef[:] = intercepts[:, 0] = 0.0
+        search.start_from([neutral])
         if (higher := search.search_axes(evaluate, RESTART_AXES)) is known:
             return first
         try:
