@@ -25,7 +25,7 @@ from icfast.models.layout import Layout
 from icfast.models.link_scale import LinkRows, broken_lines, choose_knots, jump_bounds
 from icfast.models.parametric import MAX_PARAMS
 from icfast.models.regression import RegressionLikelihood
-from icfast.models.scaling import unit_scaling
+from icfast.models.scaling import centred_offset, offset_centres, unit_scaling
 
 MOST_KNOTS = 12
 MOST_PARAMS = 2000  # with many strata, each has fewer knots
@@ -41,12 +41,14 @@ def expand(model: Model, estimate: Estimate, cohort: Cohort, n_threads: int | No
             "Merge levels, or pass them as cluster."
         )
     most = min(MOST_KNOTS, max(MOST_PARAMS // n_strata, 1))
+    if (centres := offset_centres(cohort, n_strata)) is not None:  # or shift and stretch cancel
+        jumps = jumps._replace(transformed=jumps.transformed + centres[jumps.strata])
     curves = np.split(jumps.transformed, np.searchsorted(jumps.strata, np.arange(1, n_strata)))
     knots = [choose_knots(curve, most) for curve in curves]
     k, link, weights = max(map(len, knots)), LINKS[model.kind], cohort.row_weights()
     predictor = model.effect(cohort.X, estimate.theta)
-    if cohort.offset is not None:
-        predictor += cohort.offset
+    if (offset := centred_offset(cohort, centres)) is not None:
+        predictor += offset
     (scores, cross), bounds = np.empty((2, k, n)), np.empty((2 + (cohort.entry is not None), n))
 
     def work(s: int, stratum: Indices, block: slice) -> Floats:
