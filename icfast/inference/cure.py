@@ -51,18 +51,28 @@ def profile_limits(fit: Fitted, rows: NewRows, level: float) -> tuple[Floats, Fl
     found = [_profile_logit(fit, likelihood, design[row], z[row]) for row in doubtful[first]]
     ends[:, doubtful] = np.reshape(found, (-1, 2))[alike].T
     low, high = as_fraction(ends)
-    return low if model.has_density else np.fmin(low, least_fraction(fit, rows, level)), high
+    if model.has_density:
+        return low, high
+    least, most = _under_heavy_tail(fit, rows, level)
+    # Cox's fraction is the higher of the two, unless its baseline has absorbed a plateau.
+    return np.fmin(low, least), high if model.limit is None else np.fmax(high, most)
+
+
+def least_fraction(fit: Fitted, rows: NewRows, level: float) -> Floats:
+    """The lower limit if events go on after the last one seen, which Cox's likelihood denies."""
+    return _under_heavy_tail(fit, rows, level)[0]
 
 
 @np.errstate(all="ignore")
-def least_fraction(fit: Fitted, rows: NewRows, level: float) -> Floats:
-    """The lower limit if events go on after the last one seen, which Cox's likelihood denies."""
+def _under_heavy_tail(fit: Fitted, rows: NewRows, level: float) -> Floats:
+    """(2, rows): both limits."""
     design, profile = logit_design(fit.spec, rows), fit.variance.profile
     if profile is None or fit.spec.n_strata > MAX_STRATA:  # then known only if the user fixed it
-        return np.full(len(rows), float(_is_fixed(fit)))
+        return np.repeat([[float(_is_fixed(fit))], [0.0]], len(rows), axis=1)
     effect = level_profile.design_effect(fit.estimate, fit.variance, design)
     z = t_quantile(level, fit.variance.df(design)) * effect**0.5
-    return as_fraction(level_profile.limits(profile, lambda theta: (design @ theta, design), z)[0])
+    ends = level_profile.limits(profile, lambda theta: (design @ theta, design), z)
+    return as_fraction(np.array(ends))
 
 
 def has_short_plateau(fit: Fitted, stratum: int, end: float) -> bool:

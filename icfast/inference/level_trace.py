@@ -108,8 +108,12 @@ def _borrowed(
 ) -> list[Point]:
     """The profile under Pareto's tail, moved to pass through Cox's best point at its cure fraction.
 
-    `logit` @ theta is the mean logit of that fraction.
+    `logit` @ theta is the mean logit of that fraction. If Cox's model takes some group to have no
+    cure, the baseline has absorbed that group's plateau, and the profile stays where it is.
     """
+    start, is_absorbed = estimate.theta, _is_absorbed(cox, logit)
+    if is_absorbed:
+        start, cox = cox.rough_start(), cox.without_limit()
     if not (levels := [level for level in levels if not level.is_lost(cox)]) or not cox.positive:
         return []
     assert estimate.jumps is not None
@@ -117,9 +121,9 @@ def _borrowed(
     likelihood, points = model.likelihood(rows, own.n_threads), list[Point]()
     at: Indices = np.array([*map(model.param_names.index, cox.param_names)])
     prior = Solver.of(likelihood, DEFAULTS).subject_weight  # a unit normal's information
-    if (best := _near_maximum(model, likelihood, at, estimate.theta, prior)) is None:
+    if (best := _near_maximum(model, likelihood, at, start, prior)) is None:
         return []
-    shift = estimate.theta - best.theta[at]
+    shift = (estimate.theta - best.theta[at]) * (not is_absorbed)
     if logit @ shift > NEGLIGIBLE * (logit @ estimate.cov @ logit) ** 0.5:  # the tail matters
         shift = cox.without_limit().with_open_tail(own, best.theta[at], cox.held) - best.theta[at]
     for j, combination, *rest in levels:
@@ -128,6 +132,12 @@ def _borrowed(
         found = trace.points() or trace.straight()
         points += [(r, x[at] + shift, cov[np.ix_(at, at)], end) for r, x, cov, end in found]
     return points
+
+
+def _is_absorbed(cox: Any, logit: Floats) -> bool:
+    if cox.limit is None or cox.fixed or cox.limit.affected[: cox.n_coef].any():
+        return False
+    return bool(cox.limit.moves(logit))
 
 
 @np.errstate(all="ignore")
