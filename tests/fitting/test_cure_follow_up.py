@@ -203,5 +203,5 @@ def test_a_plateau_that_coxs_baseline_absorbs_does_not_reverse_an_effect(seed):
     row = fit.summary().iloc[0]
     assert np.isinf(fit.params[-1]) and row.coef + 1.96 * row.se < 0
     assert row.ci_lower < 0.5 < row.ci_upper and row.p_value > 0.05
-    low, high = fit.cure_limits(cure=[0, 1])
+    low, high = fit.cure_limits([[0], [1]], cure=[[0], [1]])
     assert np.all((low < [0.269, 0.45]) & (high > [0.269, 0.45]))
