@@ -91,3 +91,7 @@ def test_the_order_of_the_rows_does_not_choose_between_maxima(seed, highest):
         order = np.random.default_rng(shuffle).permutation(len(rows["lower"]))
         fit = extensions.fit_rows(extensions.take(rows, order), *model)
         assert fit.loglik == pytest.approx(highest, abs=1e-5)
+
+
+def test_an_infinite_coefficient_whose_refit_fails_is_saved():
+    assert extensions.outcome(400565, *draw_model(400565)) == "illness_death fitted"

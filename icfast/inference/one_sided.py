@@ -133,7 +133,8 @@ class _Profile:
         self.fall = cache(self._fall)
 
     def root_at_zero(self) -> float:
-        return self.sign * math.sqrt(2 * self.fall(self.sign * self.far / self.unit))
+        fall = self.fall(self.sign * self.far / self.unit)
+        return self.sign * math.sqrt(2 * np.fmax(fall, NO_FALL))  # a failed refit proves nothing
 
     def end(self, z: float) -> float:
         from scipy.optimize import brentq
