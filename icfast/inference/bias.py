@@ -55,6 +55,9 @@ def fit_centres(
         return with_episode_variance(fit_model(partial, cohort, n_threads, control))
     centres = many_centres(model, cohort)
     randomised = _once(_with_random_centres, model, cohort, centres, n_threads, control)
+    if centres and not centres.levels and cohort.cutoff is not None and model.n_coef:
+        with suppress(*FAILURES):  # a truncated stratum's events say little of its level
+            return randomised()
     if (lent := borrowed_shapes.events_to_lend(model, cohort)) is not None:
         with suppress(NotConverged, ConvergenceError):
             if fit := _with_few_events(

@@ -200,3 +200,11 @@ def test_a_spline_with_entry_and_an_empty_reference_is_fitted_and_tested(seed):
     if seed == 24:  # where the level is undetermined, but the hazard is not
         low, high = null.hazard_limits(None, [4.0])
         assert np.isnan(null.params[0]) and 0.02 < low < 1.4 / 12 * (4 / 12) ** 0.4 < high < 0.2
+
+
+def test_many_strata_under_a_cutoff_share_what_they_show_of_the_level():
+    data = truncated(False).assign(site=lambda d: np.arange(len(d)) % 12).query("lower < 4")
+    result = fit(data.assign(cutoff=4.0), "x", "weibull", strata="site", cutoff="cutoff")
+    pooled = fit(data.assign(cutoff=4.0), "x", "weibull", cutoff="cutoff")
+    assert "between-within" in result.correction and np.isfinite(result.params).all()
+    assert abs(result.coef - pooled.coef) < pooled.se / 2
