@@ -8,6 +8,10 @@ the information about those and the intercepts, the restricted likelihood (REML)
 (Cox and Reid 1987, JRSS B 49). It gives sd's confidence interval. The error of a group's predicted
 effect is averaged over it, as a posterior under a flat prior (Tierney and Kadane 1986, JASA 81).
 
+Under wide intervals J also shrinks as sd grows, for the coefficients grow with it, and l_R then
+favours too large an sd. So with many groups, where the true adjustment is slight, a smaller sd is
+rejected only if l rejects it too. That rule is our own.
+
 Where truncation selects groups, or a cutoff hides most events, l may level off as sd grows: those
 seen could be the far tail of any population. J then vanishes, so l_R rises again. The table is then
 of l alone; and as the posterior is improper, the average is only over sd's 95% interval.
@@ -23,6 +27,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.inference.few_groups import FOR_RESTRICTION
 from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inputs.cohort import SAMPLING
 from icfast.models.estimate import Restricted
@@ -41,6 +46,7 @@ F = TypeVar("F", bound=Fitted)
 class _Point(NamedTuple):
     sd: float
     value: float  # of l_R
+    loglik: float  # l, which is scaled alike
     theta: Floats
     errors: Floats  # (2, groups): the effects' squared errors, given theta and given only sd
 
@@ -56,7 +62,7 @@ def with_restricted_likelihood(fit: F, likelihood: Any) -> F:
         floor = math.exp(-(normal_quantile(0.95) ** 2) / 2)
     if len(points) < 3:
         return fit
-    sds, values, _, errors = map(np.array, zip(*points, strict=True))
+    sds, values, logliks, _, errors = map(np.array, zip(*points, strict=True))
     values -= values.max()
     ends = np.pad(sds, 1, "edge")
     weights = np.maximum(np.exp(values) - floor, 0.0) * (ends[2:] - ends[:-2])
@@ -64,6 +70,8 @@ def with_restricted_likelihood(fit: F, likelihood: Any) -> F:
     # The delta method adds the first-order part of sd's error, with that of the other parameters.
     linear = (effects.slopes @ cov[-1]) ** 2 / cov[-1, -1]
     variance = np.maximum(known - linear, effects.variance)
+    if effects.n_groups >= FOR_RESTRICTION:
+        values = np.maximum(values, np.where(sds <= theta[-1], logliks - logliks.max(), -np.inf))
     effects = effects._replace(variance=variance, restricted=Restricted(sds, values, whole))
     return replace(fit, estimate=fit.estimate._replace(effects=effects))
 
@@ -98,7 +106,7 @@ def sd_interval(fit: Fitted, level: float) -> tuple[float, float]:
     z = t_quantile(level, fit.df)[-1] if fit.variance.is_robust else normal_quantile(level)
     if table is None:
         factor = np.exp(z * np.nan_to_num(fit.cov[-1, -1] ** 0.5 / sd))
-        return float(sd / factor), float(sd * factor)
+        return float(sd / factor * fit.variance.shrinkage), float(sd * factor)
     # On this scale l_R is nearly quadratic, both near 0 and where it falls as a power of sd.
     unit = table.sds[0] or table.sds[1]
     nodes, values = np.log1p((table.sds / unit) ** 2), table.logliks
@@ -112,7 +120,7 @@ def sd_interval(fit: Fitted, level: float) -> tuple[float, float]:
             ends[side] = nodes[last] + (nodes[last] - nodes[inner]) * (values[last] - least) / fall
     scale = unit * fit.spec.jacobian(fit.estimate.theta)[-1, -1]
     low, high = scale * np.sqrt(np.expm1(np.maximum(ends, 0.0)))
-    return float(min(low, sd)), float(high)
+    return float(min(low, sd) * fit.variance.shrinkage), float(high)
 
 
 def _tabulate(fit: Fitted, likelihood: Any, is_restricted: bool) -> Iterator[_Point]:
@@ -127,13 +135,13 @@ def _tabulate(fit: Fitted, likelihood: Any, is_restricted: bool) -> Iterator[_Po
         if not found.point.is_finite():
             return None
         at, expansion = found.point.params, found.point.expansion
-        value = found.value / design_effect
+        value = loglik = found.value / design_effect
         if is_restricted:
             value -= likelihood.log_determinant(at, expansion, ~held) / 2
         mean, variance, slopes = likelihood.moments(at, expansion)
         known, given_sd = variance + (mean - effects.mean) ** 2, found.point.covariance()
         added = 0.0 if given_sd is None else ((slopes @ given_sd) * slopes).sum(axis=1)
-        point = _Point(start[-1], value, found.params, np.array([known, known + added]))
+        point = _Point(start[-1], value, loglik, found.params, np.array([known, known + added]))
         return point if np.isfinite(value + point.errors.sum()) else None
 
     if not design_effect > 0 or (centre := solve(estimate.theta)) is None:

@@ -286,3 +286,16 @@ def test_two_vast_groups_leave_a_cox_curve_as_sure_as_a_weibull_one():
     data = study([2] * 40 + [600, 400], exact=0).query("upper - lower != 0.75")
     weibull, cox = (fit(data, family=family, model="ph") for family in ("weibull", "cox"))
     assert_allclose(cox.survival_limits(ROW, [3]), weibull.survival_limits(ROW, [3]), atol=0.04)
+
+
+def test_with_many_groups_the_sds_lower_limit_is_at_most_the_plain_likelihoods():
+    """With one visit each, the restricted likelihood alone excludes the true sd too often."""
+    rng, group = np.random.default_rng(5), np.arange(600) // 2
+    x, visit = rng.normal(size=600), rng.uniform(2, 6, 600)
+    risk = np.exp(0.5 * x + rng.normal(0, 1.2, 300)[group])
+    is_ill = 3 * (rng.exponential(size=600) / risk) ** (2 / 3) < visit
+    rows = np.where(is_ill, 0, visit), np.where(is_ill, visit, np.inf), x
+    result = icfast.fit(*rows, frailty=group, model="ph")
+    low = result.profile_interval("frailty:sd")[0]
+    held = icfast.fit(*rows, frailty=group, model="ph", fixed={"frailty:sd": low})
+    assert 2 * (result.loglik - held.loglik) == pytest.approx(3.84, rel=0.03)
