@@ -52,11 +52,11 @@ def dispersion(fit: Fitted) -> float:
 def with_episode_variance(fit: Fitted) -> Fitted:
     """With the wider variance, if this is such a fit."""
     model, cohort, (theta, cov, *_) = fit.spec, fit.cohort, fit.estimate
-    if cohort.episodes is None or is_right_censored(cohort):
+    if cohort.episodes is None or count_events(cohort) > MAX_EVENTS or is_right_censored(cohort):
         return fit
     if model.has_density and not is_nearly_current_status(cohort):
         return fit
-    if count_events(cohort) > MAX_EVENTS or not has_changes(cohort):
+    if not has_changes(cohort):
         return fit
     free = np.flatnonzero(~model.held[: model.n_coef])
     likelihood = fit.subject_likelihood()

@@ -82,7 +82,10 @@ def has_changes(cohort: Cohort) -> bool:
     """Whether some covariate differs between a subject's episodes."""
     if (episodes := cohort.episodes) is None:
         return False
-    return bool((episodes.X[episodes.first[episodes.subject]] != episodes.X).any())
+    X, subject = episodes.X, episodes.subject
+    return any(  # the first rows nearly always settle it
+        (X[episodes.first[subject[:n]]] != X[:n]).any() for n in (GLANCE, len(X))
+    )
 
 
 def levels_by_predictor(model: Any, centres: Centres) -> dict[str, list[int]]:
@@ -119,13 +122,16 @@ def outcomes_per_parameter(cohort: Cohort, centres: Centres) -> float:
 
 
 def events_by_centre(cohort: Cohort, codes: Indices) -> Floats:
-    subjects = 1.0 if cohort.subjects is None else cohort.subjects
-    events = (cohort.upper < np.inf) + (0.0 if cohort.died is None else cohort.died)
-    return np.bincount(codes, events * subjects).astype(float)
+    return np.bincount(codes, _events(cohort)).astype(float)
+
+
+def _events(cohort: Cohort) -> Any:
+    events = cohort.upper < np.inf if cohort.died is None else (cohort.upper < np.inf) + cohort.died
+    return events if cohort.subjects is None else events * cohort.subjects
 
 
 def count_events(cohort: Cohort) -> float:
-    return float(events_by_centre(cohort, np.zeros(len(cohort), np.intp))[0])
+    return float(_events(cohort).sum())
 
 
 def is_multistate(cohort: Cohort) -> bool:

@@ -7,10 +7,13 @@ only its products, and a Laplacian with one edge for each event preconditions th
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from icfast._blocks import map_rows
 from icfast._kernels.semiparametric import blocks
 from icfast._kernels.semiparametric.laplacian import Laplacian
 from icfast._kernels.semiparametric.spans import Spans
@@ -23,6 +26,7 @@ from icfast.models.semiparametric.likelihood import DAMPINGS, invert
 from icfast.models.semiparametric.system import Selection, join_edges
 
 BLOCK_SPANS = 8192  # whose temporaries stay in cache
+THREADED_SPANS = 50_000
 FEW_SPANS = 16  # an event's, whose pairs cost less than a solve's products
 REDUCTION = 1e-4  # of a step's error, relative to its gain
 LEAST_LINK = 1e-3  # in the preconditioner, relative to the information about the node
@@ -31,8 +35,15 @@ LEAST_LINK = 1e-3  # in the preconditioner, relative to the information about th
 class CumulativeJoint:
     """Weights are relative to their mean, `unit`, which frees the tolerances of it."""
 
-    def __init__(self, cohort: Cohort, form: HazardForm, scaling: Floats, n_strata: int) -> None:
-        self.form, weights = form, form.subjects.row_weights()
+    def __init__(
+        self,
+        cohort: Cohort,
+        form: HazardForm,
+        scaling: Floats,
+        n_strata: int,
+        n_threads: int | None,
+    ) -> None:
+        self.form, self.n_threads, weights = form, n_threads, form.subjects.row_weights()
         cohort = cohort if form.rows is None else form.rows
         self.rows, self.scaling = cohort, scaling
         self.unit = float(weights[weights > 0].mean())
@@ -62,6 +73,12 @@ class CumulativeJoint:
     ) -> CumulativePoint:
         """The expansion at `params`, less `ridge` |theta|^2 / 2; its steps leave `held` alone."""
         return CumulativePoint(self, params, held, ridge)
+
+    def together(self, *tasks: Callable[[], Any]) -> list[Any]:
+        """The results of independent passes over the spans, side by side if those are many."""
+        if self.nodes.spans.size < THREADED_SPANS:
+            return [task() for task in tasks]
+        return map_rows(lambda k: tasks[k.start](), len(tasks), 1, self.n_threads)
 
     def risk(self, theta: Floats) -> Floats:
         """By span."""
@@ -120,6 +137,14 @@ class CumulativePoint:
         """The derivatives by each span's linear predictor."""
         return self.joint.nodes.spans.by_span(self.risk, self.cumulative, self.slope)
 
+    def second_derivatives(self) -> Floats:
+        """By the coefficients: the part that comes from the curvature of each span's risk."""
+        columns, total = self.joint.columns, np.zeros((self.joint.n_coef,) * 2)
+        for k in range(0, columns.shape[1], BLOCK_SPANS):
+            own = columns[:, k : k + BLOCK_SPANS]
+            total += own * self.by_span[k : k + BLOCK_SPANS] @ own.T
+        return total
+
     @cached_property
     def gradient(self) -> Floats:
         """By theta."""
@@ -153,8 +178,10 @@ class CumulativePoint:
     def newton_step(self) -> tuple[Floats, float, bool]:
         joint, step = self.joint, np.zeros(len(self.params))
         events, sums = joint.nodes.events, np.empty((joint.n_nodes, 2))
-        sums[:, 0] = joint.nodes.spans.by_node(self.risk, self.slope)
-        sums[:, 1] = _degrees(events.start, events.stop, self.edge_weights, joint.n_nodes)
+        sums[:, 0], sums[:, 1] = joint.together(
+            lambda: joint.nodes.spans.by_node(self.risk, self.slope),
+            lambda: _degrees(events.start, events.stop, self.edge_weights, joint.n_nodes),
+        )
         system = CumulativeSystem(self, joint.select(self.params, sums, self.cumulative))
         gradient = np.append(blocks.gradient_by_label(sums, system.label), self.gradient)
         jumps = self.params[system.nodes]
@@ -184,8 +211,8 @@ class CumulativeSystem:
         every, events = joint.nodes.spans, joint.nodes.events
         label, size = self.label, len(self.nodes)
         self.point, p, q = point, joint.n_coef, len(point.theta)
-        ends = label.take(every.start), label.take(every.stop)
-        self.spans = Spans(*ends, every.total, size, every.n_totals)
+        start, stop = joint.together(*(partial(label.take, x) for x in (every.start, every.stop)))
+        self.spans = Spans(start, stop, every.total, size, every.n_totals)
         self.edges = blocks.merge_pairs(events.start, events.stop, point.edge_weights, label)
 
         # Only these spans enter a product with the nodes' own block.
@@ -194,8 +221,9 @@ class CumulativeSystem:
         parts = self.spans.start[at], self.spans.stop[at], every.total[at]
         self._curved, self._risk = Spans(*parts, size, every.n_totals), point.risk[at]
 
-        by_coef, mixed = self.spans.by_columns(
-            point.risk, point.cumulative[self.nodes], point.slope, joint.columns
+        terms = point.risk, point.cumulative[self.nodes], point.slope, joint.columns
+        (by_coef, mixed), second = joint.together(
+            partial(self.spans.by_columns, *terms), point.second_derivatives
         )
         # The totals' derivatives by theta.
         self.by_coef = by_coef if p == q else np.pad(by_coef, [(0, q - p), (0, 0)])
@@ -205,9 +233,7 @@ class CumulativeSystem:
             self.corner[j, :p] = self.by_coef[:p] @ image
             self.border[j] = self._curved.by_node(self._risk, image)
         self.border[:p] -= mixed
-        for k in range(0, every.size, BLOCK_SPANS):
-            columns = joint.columns[:, k : k + BLOCK_SPANS]
-            self.corner[:p, :p] -= columns * point.by_span[k : k + BLOCK_SPANS] @ columns.T
+        self.corner[:p, :p] -= second
         self.corner = (self.corner + self.corner.T) / 2
 
     @cached_property

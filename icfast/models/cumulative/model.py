@@ -36,13 +36,14 @@ class CumulativeModel(SemiparametricModel):
         """The likelihood of these rows."""
         return plain_form(cohort)
 
-    def joint(self, cohort: Cohort) -> CumulativeJoint:
-        return CumulativeJoint(cohort, self.hazard_form(cohort), self.scaling, self.n_strata)
+    def joint(self, cohort: Cohort, n_threads: int | None) -> CumulativeJoint:
+        form = self.hazard_form(cohort)
+        return CumulativeJoint(cohort, form, self.scaling, self.n_strata, n_threads)
 
     def likelihood(  # type: ignore[override]
         self, cohort: Cohort, n_threads: int | None = None, near: Estimate | None = None
     ) -> CumulativeProfile:
-        return CumulativeProfile(cohort, self.joint(cohort), n_threads, near)
+        return CumulativeProfile(cohort, self.joint(cohort, n_threads), n_threads, near)
 
     def maximise(self, likelihood: Any, control: Control) -> Estimate:
         return self._estimate(likelihood, None, None, control)

@@ -79,13 +79,13 @@ class CoxCureModel(CumulativeModel):
     def likelihood(  # type: ignore[override]
         self, cohort: Cohort, n_threads: int | None = None, near: Estimate | None = None
     ) -> CoxCureLikelihood:
-        return CoxCureLikelihood(cohort, self.joint(cohort), n_threads, near)
+        return CoxCureLikelihood(cohort, self.joint(cohort, n_threads), n_threads, near)
 
     def with_open_tail(self, own: CoxCureLikelihood, start: Floats, held: Mask) -> Floats:
         """The best theta if events may go on, at the start's cure intercepts, which nothing else
         would then identify. The start itself if there is none."""
         form, held = self.hazard_form(own.cohort, is_open=True), held.copy()
-        joint = CumulativeJoint(own.cohort, form, self.scaling, self.n_strata)
+        joint = CumulativeJoint(own.cohort, form, self.scaling, self.n_strata, own.n_threads)
         held[self.layout.intercepts] = True
         with suppress(NotConverged):
             likelihood = CumulativeProfile(own.cohort, joint, own.n_threads, None)

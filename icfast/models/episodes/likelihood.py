@@ -46,9 +46,10 @@ class EpisodeLikelihood(SubjectLikelihood):
         self.n_rows, self.probe = len(cohort.episodes.start), plain(_whole_follow_up(cohort))
         blocks = [np.arange(len(cohort))]
         if self.n_rows >= WARM_START_ROWS:  # the first is then the sample of a warm start
-            rest = np.flatnonzero(blocks[0] // 16 % WARM_START_EVERY)
+            is_sampled = np.resize(np.arange(16 * WARM_START_EVERY) < 16, len(cohort))
+            sample, rest = np.flatnonzero(is_sampled), np.flatnonzero(~is_sampled)
             pairs = 1 + self.n_rows // (2 * max(BLOCK_EPISODES, self.layout.size**2))
-            blocks = [np.delete(blocks[0], rest), *np.array_split(rest, 2 * pairs)]
+            blocks = [sample, *np.array_split(rest, 2 * pairs)]
         self.blocks = map_rows(
             lambda k: [*cut_into_parts(cohort, blocks[k.start], plain)], len(blocks), 1, n_threads
         )

@@ -83,7 +83,7 @@ class CoxFrailtyModel(shared.WithFrailty, CumulativeModel):  # type: ignore[misc
     def likelihood(  # type: ignore[override]
         self, cohort: Cohort, n_threads: int | None = None, near: Estimate | None = None
     ) -> CoxFrailtyLikelihood:
-        return CoxFrailtyLikelihood(cohort, self.joint(cohort), n_threads, near)
+        return CoxFrailtyLikelihood(cohort, self.joint(cohort, n_threads), n_threads, near)
 
     def _without_frailty(self) -> SemiparametricModel:
         kind = CumulativeModel if "episodes" in self.encoding.columns else SemiparametricModel
