@@ -30,6 +30,7 @@ WARM_START_ROWS = 8_000
 # The last step is taken, so on many rows this bounds only the error of the standard errors.
 WARM_TOLERANCE = 1e-7
 QUADRATURE_TOLERANCE = 1e-5  # a step of this size leaves an error below that of an integral
+MANY_EPISODES = 100_000  # from which that spares a pass, at the cost of an error's sixth digit
 GUESS_EVERY = 4  # a Hessian from one tile in this many costs a gradient, and saves several
 WIDE = 60  # parameters from which a dozen gradients cost less than three Hessians
 
@@ -162,7 +163,8 @@ class Solver:
             return rough
         rows = self.likelihood.cohort
         is_exact = rows.origin_window is rows.cause is rows.exit is None
-        tolerance = WARM_TOLERANCE if is_exact else QUADRATURE_TOLERANCE
+        is_dear = rows.episodes is not None and self.n_rows >= MANY_EPISODES
+        tolerance = WARM_TOLERANCE if is_exact and not is_dear else QUADRATURE_TOLERANCE
         limits = self.control.limits(max_iter=50, tolerance=tolerance)
         closer, n_dense = rough.params, self._n_dense(len(start))
         if n_dense >= WIDE and bounds is None:
