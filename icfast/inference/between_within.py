@@ -243,7 +243,8 @@ def as_strata(model: Any, cohort: Cohort, pooled: Pooled) -> Fitted:
     if (boundary := near_boundary(fit.estimate)) is not None:
         held, steps = jacobian @ boundary.cov @ jacobian.T + unknown, boundary.steps @ jacobian.T
         estimate = estimate._replace(boundary=boundary._replace(cov=held, steps=steps))
-    return Fitted(model, estimate, variance, cohort.n_obs, cohort.n_dropped, cohort, fit.n_threads)
+    rows = cohort.n_obs, cohort.n_dropped, cohort, fit.n_threads
+    return Fitted(model, estimate, variance, *rows, smoothed=np.zeros(0))  # as they share a shape
 
 
 def _carried_limit(limit: Limit, model: Model, theta: Floats, jacobian: Floats) -> Limit:

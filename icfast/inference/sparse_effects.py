@@ -40,12 +40,11 @@ BISECTIONS = 30
 def skew(fit: Fitted, likelihood: Any = None) -> Skew:
     """Found when first needed, and kept for a fit that will not have its rows."""
     if fit.skew is None:
-        fit.skew = Skew.none(len(fit.estimate.theta))
         if likelihood is not None:
             fit.skew = _find(fit, likelihood.of_rows(_extremes, np.fmax), lambda: likelihood)
         elif fit.rows is not None:
             fit.skew = _find(fit, _extremes(fit.rows), fit.subject_likelihood)
-    return fit.skew
+    return fit.skew or Skew.none(len(fit.estimate.theta))
 
 
 def half_widths(fit: Fitted, gradient: Floats, variance: Floats, z: Floats | float) -> Floats:
@@ -117,7 +116,7 @@ def _find(fit: Fitted, extremes: Floats, likelihood_of: Callable[[], Any]) -> Sk
         direction = column * effects[j] ** 0.5
         if (sides := skewness_along(direction)).max() ** 2 > 1 / FEW_EVENTS:
             found.append((direction, sides))
-            factor, left = np.vstack([factor, column]), left - column**2
+        factor, left = np.vstack([factor, column]), left - column**2
     return Skew(*map(np.array, zip(*found, strict=True))) if found else Skew.none(len(theta))
 
 

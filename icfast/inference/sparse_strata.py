@@ -26,7 +26,7 @@ from icfast.models.variance import Moments, excess
 from icfast.models.working import Parameters
 from icfast.optimize.active_set import maximize_holding
 
-FOR_A_SHAPE = 10  # events, as in `borrowed_shapes`
+FEW_FOR_A_SHAPE = 10  # events, as in `borrowed_shapes`
 
 
 def stratum_events(model: Model, likelihood: Any) -> tuple[Floats, Floats]:
@@ -77,31 +77,36 @@ def widened(
     return np.fmin(limits[0], np.fmin(*ends)), np.fmax(limits[1], np.fmax(*ends))
 
 
-@np.errstate(all="ignore")
 def smoothed(fit: Fitted, likelihood_of: Callable[[Model], Any] | None = None) -> Floats:
     """theta under the borrowed shape, and the errors of the levels that were fitted to it; empty
     if no stratum borrows. Found when first needed, and kept for a fit without its rows."""
+    if fit.smoothed is None and _is_flexible(fit):
+        if likelihood_of is not None:
+            fit.smoothed = _smoothed(fit, likelihood_of(fit.spec.without_limit()))
+        elif fit.rows is not None:
+            fit.smoothed = _smoothed(fit, fit.spec.without_limit().likelihood(fit.rows))
+    return np.zeros(0) if fit.smoothed is None else fit.smoothed
+
+
+def _is_flexible(fit: Fitted) -> bool:
+    """A single set of piecewise rates is Poisson's, and needs no other shape."""
+    boundary = fit.estimate.boundary
+    return boundary is not None and (fit.spec.n_strata > 1 or not boundary.are_rates)
+
+
+@np.errstate(all="ignore")
+def _smoothed(fit: Fitted, likelihood: Any) -> Floats:
     model: Any = fit.spec.without_limit()
-    if fit.smoothed is not None or not (model.has_density and 0 in model.baseline.floors):
-        return np.zeros(0) if fit.smoothed is None else fit.smoothed
-    boundary = fit.estimate.boundary  # one set of rates is Poisson's, and needs no other shape
-    is_poisson = model.n_strata == 1 and boundary is not None and boundary.are_rates
-    if is_poisson or (likelihood_of is None and fit.rows is None):
-        return np.zeros(0)
-    likelihood = (
-        model.likelihood(fit.rows, fit.n_threads) if likelihood_of is None else likelihood_of(model)
-    )
     events, effects = stratum_events(model, likelihood)
-    borrows, fit.smoothed = (events > 0) & (events <= FOR_A_SHAPE), np.zeros(0)
-    if borrows.any() and not is_multistate(likelihood.cohort):
-        theta, errors = fit.estimate.theta.copy(), np.zeros(len(fit.estimate.theta))
-        at = model.layout.split(np.arange(len(theta)))[1]
-        lender = theta if events.max() > FOR_A_SHAPE else model.rough_start()
-        theta[at[borrows]] = lender[at[events.argmax()]]
-        theta = np.where(model.held, fit.estimate.theta, theta)
-        held = model.held | ~np.isin(np.arange(len(theta)), at[borrows, 0])
-        theta = maximize_holding(likelihood, theta, held, max_iter=30).params
-        information = likelihood(theta).information.diagonal()
-        errors[at[borrows, 0]] = np.sqrt(effects[borrows] / information[at[borrows, 0]])
-        fit.smoothed = np.nan_to_num([theta, errors * ~held], posinf=0.0)
-    return fit.smoothed
+    borrows = (events > 0) & (events <= FEW_FOR_A_SHAPE)
+    if is_multistate(likelihood.cohort) or not borrows.any():
+        return np.zeros(0)
+    theta, errors = fit.estimate.theta.copy(), np.zeros(len(fit.estimate.theta))
+    at = model.layout.split(np.arange(len(theta)))[1]
+    lender = theta if events.max() > FEW_FOR_A_SHAPE else model.rough_start()
+    theta[at[borrows]] = lender[at[events.argmax()]]
+    theta, levels = np.where(model.held, fit.estimate.theta, theta), at[borrows, 0]
+    held = model.held | ~np.isin(np.arange(len(theta)), levels)
+    theta = maximize_holding(likelihood, theta, held, max_iter=30).params
+    errors[levels] = np.sqrt(effects[borrows] / likelihood(theta).information.diagonal()[levels])
+    return np.nan_to_num([theta, errors * ~held], posinf=0.0)

@@ -143,7 +143,7 @@ class Skew(NamedTuple):
         this `variance`. Minor parts add nothing, as a sum of many is normal."""
         from scipy.special import lambertw
 
-        loads, size = (gradient @ self.directions.T).reshape(variance.size, -1), variance.size
+        loads = (gradient @ self.directions.T).reshape(size := variance.size, len(self.skewness))
         row, part = np.nonzero(loads**2 > MINOR * variance.reshape(-1, 1))
         load, z = loads[row, part], np.broadcast_to(z, variance.shape).ravel()[row]
         skewness = np.where(load > 0, self.skewness[part].T, self.skewness[part].T[::-1])

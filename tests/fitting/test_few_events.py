@@ -197,9 +197,9 @@ def test_a_spline_with_entry_and_an_empty_reference_is_fitted_and_tested(seed):
     full, null = (fit(data, terms, "spline", entry="entry") for terms in ("g", None))
     expected = icfast.compare(null, full).statistic.iloc[1]
     assert full.anova().statistic.iloc[0] == pytest.approx(expected, rel=1e-3)
-    if seed == 24:  # where the level is undetermined, but the hazard is not
+    if seed == 24:  # where the level has no finite estimate, but the hazard has
         low, high = null.hazard_limits(None, [4.0])
-        assert np.isnan(null.params[0]) and 0.02 < low < 1.4 / 12 * (4 / 12) ** 0.4 < high < 0.2
+        assert null.spec.limit is not None and 0.02 < low < 1.4 / 12 * (4 / 12) ** 0.4 < high < 0.2
 
 
 def test_many_strata_under_a_cutoff_share_what_they_show_of_the_level():
