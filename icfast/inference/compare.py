@@ -9,6 +9,7 @@ import numpy as np
 from icfast._typing import Floats
 from icfast.inference.bartlett import BARTLETT, bartlett_factor
 from icfast.inference.corrected import added_effects, carried_ratio, maxima
+from icfast.inference.level_profile import joint_statistic
 from icfast.inference.random_levels import METHOD, boundary_test, random_levels_test
 from icfast.inference.wald import joint_test
 from icfast.models.cumulative.pieces import on_common_episodes
@@ -69,6 +70,10 @@ def compare(*fits: Fitted) -> pd.DataFrame:
             i = max(inner, key=sizes.__getitem__)
             if test := random_levels_test(fit, added := added_effects(fits[i], fit)):
                 notes.append(f"fit {len(rows)} is tested by {METHOD}")
+            elif added and _aside(tops[i]) != _aside(best) and (test := _wald(fit, added)):
+                notes.append(
+                    f"fit {len(rows)} has Wald's test, as the two set aside different strata"
+                )
             else:
                 adds_variance = _has_frailty(fit) and not _has_frailty(fits[i])
                 statistic, df = carried_ratio(fits[i], fit)
@@ -80,6 +85,17 @@ def compare(*fits: Fitted) -> pd.DataFrame:
     table = pd.DataFrame(rows).astype({"against": "Int64", "df": "Int64"}).rename_axis("fit")
     heading = f"Fits to {fits[0].n_obs:,.0f} subjects, with likelihood-ratio tests where nested"
     return Table.of([heading, *notes], table)
+
+
+def _aside(fit: Fitted) -> list[int]:
+    """The strata whose rows are not in its likelihood."""
+    return [] if fit.spec.limit is None else fit.spec.limit.aside.tolist()
+
+
+def _wald(fit: Fitted, names: list[str]) -> dict[str, float] | None:
+    (at,) = np.nonzero(np.isin(fit.param_names, names))
+    is_finite = np.isfinite(fit.params[at]).all()
+    return joint_test(joint_statistic(fit, at), len(at)) if is_finite else None
 
 
 def _terms(fit: Fitted) -> str:

@@ -26,6 +26,7 @@ STEP = 1e-4  # of a standard error
 DRIFT = 1e-4  # a change on the link's scale, along a flat direction, that is more than rounding
 SLIGHT = 0.05  # of a standard error: as much may be left where a level is only nearly infinite
 TANGENT = 1e-3  # a step along that direction, short enough that its curvature does not show
+FAR = 10.0  # a held parameter beyond this moves in proportion to its size
 
 T = TypeVar("T")
 Quantity = Callable[[Estimate], Floats]
@@ -184,7 +185,8 @@ def interval(
     if (limit := fit.spec.limit) is not None:
         # The ridge may be curved, so only its tangent is followed. A root at 0 has no slope.
         direction = limit.any_direction
-        up, down = (forward(quantity(moved(side * TANGENT * direction))) for side in (1, -1))
+        step = TANGENT * limit.mixed(np.maximum(abs(estimate.theta[limit.at]) / FAR, 1.0))
+        up, down = (forward(quantity(moved(side * step))) for side in (1, -1))
         slight = np.clip(np.nan_to_num(SLIGHT * np.sqrt(variance)), DRIFT, 100 * DRIFT)
         unknown = abs(up - down) > 2 * TANGENT * slight
         if (at_zero := (fit.spec.floors == 0) & (estimate.theta < TANGENT * abs(direction))).any():

@@ -41,7 +41,11 @@ class Limit(NamedTuple):
     @property
     def any_direction(self) -> Floats:
         """A mixture of the directions, which moves whatever any of them does."""
-        return np.random.default_rng(0).uniform(1, 2, len(self.at)) @ self.directions
+        return self.mixed(1.0)
+
+    def mixed(self, lengths: Floats | float) -> Floats:
+        """Likewise, with the directions at these lengths."""
+        return (np.random.default_rng(0).uniform(1, 2, len(self.at)) * lengths) @ self.directions
 
     def reported(self, values: Floats, at: slice = slice(None)) -> Floats:
         """`values[..., :]`, the reported parameters `at`, with infinity or NaN where due."""

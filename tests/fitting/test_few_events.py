@@ -208,3 +208,18 @@ def test_many_strata_under_a_cutoff_share_what_they_show_of_the_level():
     pooled = fit(data.assign(cutoff=4.0), "x", "weibull", cutoff="cutoff")
     assert "between-within" in result.correction and np.isfinite(result.params).all()
     assert abs(result.coef - pooled.coef) < pooled.se / 2
+
+
+def test_fits_that_set_aside_different_strata_are_not_compared_by_their_likelihoods():
+    """Both x and z are needed to put the small stratum's events in order, as a step would."""
+    rng = np.random.default_rng(6)
+    x, z, visit = *rng.normal(size=(2, 130)), rng.uniform(0.5, 2, 130)
+    is_ill = rng.weibull(2, 130) * np.exp(0.4 * x + 0.3 * z) < visit
+    data = pd.DataFrame({"lower": visit * ~is_ill, "upper": np.where(is_ill, visit, np.inf)})
+    data = data.assign(x=x, z=z, small=np.arange(130) < 8, n=4)
+    options = {"family": "weibull", "model": "aft", "strata": "small", "counts": "n"}
+    null, full = (fit(data, terms, **options) for terms in ("x", "x + z"))
+    assert ("set aside" in str(null)) != ("set aside" in str(full))
+    table = icfast.compare(null, full)
+    assert table.statistic.iloc[1] == pytest.approx((full.coef[1] / full.se[1]) ** 2)
+    assert "Wald's test" in str(table)
