@@ -33,7 +33,7 @@ def test_edited_files_load_or_are_refused():
     [
         (3806, "logistic", "aft"),  # a likelihood that is level to the last bit
         (1363, "piecewise", "ph"),  # a first piece whose hazard is lost beside the others'
-        (4657, "piecewise", "ph"),  # windows in which the hazard tends to 0
+        (4661, "piecewise", "ph"),  # windows in which the hazard tends to 0
     ],
 )
 def test_a_truncated_fit_holds_no_limit_for_a_maximum(case):

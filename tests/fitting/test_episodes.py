@@ -311,7 +311,11 @@ def test_a_scan_matches_features_to_subjects(family):
     for j, name in enumerate(features):
         rows = data.assign(x=features[name].to_numpy().repeat(4))[80:]
         estimate = fit_long(rows, "marker + arm + x", family=family).estimate
-        variance = estimate.cov[2, 2] * dispersion(fit_long(rows, family=family))
+        null = fit_long(rows, family=family)
+        variance = estimate.cov[2, 2] * dispersion(null)
+        if family == "weibull":  # whose squared scores for a shift exceed its information here
+            squares = np.square(np.asarray(null.residuals("score"))[:, 2]).sum()
+            variance *= squares / np.linalg.inv(null.cov)[2, 2]
         wald = math.erfc(abs(estimate.theta[2]) / (2 * variance) ** 0.5)
         assert_allclose(found.p_value.iloc[j], wald, rtol=0.03)
 
