@@ -2,9 +2,9 @@
 
 With d events the log-likelihood of a log rate is -d (exp(x) - 1 - x). It is flat on one side, where
 Wald's interval stops too soon: for one event, it rejects up to 13% of true values. So on that side
-the interval runs on to the likelihood ratio's limit, and a value is rejected only if both tests
-reject it. The fall at t standard errors is taken as (exp(-g t) - 1 + g t) / g^2, which is exact for
-Poisson counts with g^2 = 1 / d, and g is found from the likelihood at t = 2.
+the interval runs on to Garwood's (1936, Biometrika 28) limit, which is exact for a Poisson count
+and for exponential times alike. For any other likelihood, d is that of the curve above which has
+the same fall at two standard errors, and its skewness is g = 1 / sqrt(d).
 
 Other estimates depend on such coefficients, and the parts of their errors add in squares (Zou and
 Donner 2008, Statistics in Medicine 27). The parts are the columns of a pivoted Cholesky factor of
@@ -30,7 +30,7 @@ from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
 from icfast.models.variance import Skew
 
-METHOD = "effects that rest on few events have intervals extended to the likelihood ratio's"
+METHOD = "effects that rest on few events have intervals extended to Garwood's limit"
 FEW_EVENTS = 5  # as in a contingency table (Cochran 1954)
 PROBE = 2.0  # standard errors
 BISECTIONS = 30

@@ -28,20 +28,19 @@ def fit(data, formula="small", family="exponential", **options):
 
 
 @pytest.mark.parametrize("events", [1, 2, 3, 4])
-def test_a_rate_ratio_has_the_likelihood_ratios_lower_limit_and_walds_upper(events):
+def test_a_rate_ratio_has_the_exact_lower_limit_and_walds_upper(events):
     data = cohort(events)
-    counts = np.isfinite(data.upper).groupby(data.small).sum()
+    total = np.isfinite(data.upper).sum()
     exposure = data.lower.groupby(data.small).sum()
 
-    def deviance(coef):  # given their total, the group's events are binomial
-        chances = 1 / (1 + exposure[0] / exposure[1] * np.exp(-coef)), events / counts.sum()
-        return 2 * np.diff(stats.binom.logpmf(events, counts.sum(), chances))[0]
+    def tail(coef):  # given their total, the group's events are binomial
+        return stats.binom.sf(events - 1, total, 1 / (1 + exposure[0] / exposure[1] / np.exp(coef)))
 
     row = (result := fit(data)).summary().iloc[0]
-    lower = optimize.brentq(lambda coef: deviance(coef) - Z**2, -9, row.coef)
-    assert row.ci_lower == pytest.approx(lower, abs=0.01)
+    lower = optimize.brentq(lambda coef: tail(coef) - 0.025, -9, row.coef)
+    assert row.ci_lower == pytest.approx(lower, abs=0.02)
     assert row.ci_upper == pytest.approx(row.coef + Z * row.se)
-    assert row.z == pytest.approx(deviance(0.0) ** 0.5, rel=0.01)
+    assert row.z == pytest.approx(stats.norm.isf(tail(0.0)), abs=0.02)
     assert result.summary(1 - row.p_value).ci_lower.iloc[0] == pytest.approx(0, abs=1e-6)
     assert result.anova().p_value.iloc[0] == pytest.approx(row.p_value)
     assert "few events" in str(result)
@@ -57,11 +56,12 @@ def test_other_effects_keep_walds_interval():
 @pytest.mark.parametrize(
     "options", [{"family": "weibull", "model": "aft"}, {"family": "spline"}, {"family": "cox"}]
 )
-def test_the_limit_is_the_profiles_in_any_coding(options):
+def test_the_limit_is_garwoods_in_any_family_and_coding(options):
     data = cohort()
     plain, side = fit(data, "x + small", **options), int(options.get("model") == "aft")
-    limit = plain.summary().loc["small", ["ci_lower", "ci_upper"]].iloc[side]
-    assert limit == pytest.approx(plain.profile_interval("small")[side], rel=0.02)
+    row = plain.summary().loc["small"]
+    errors = abs(row[["ci_lower", "ci_upper"]].iloc[side] - row.coef) / row.se
+    assert errors == pytest.approx(-(2**0.5) * np.log(stats.gamma.ppf(0.025, 2) / 2), rel=0.05)
     recoded = fit(data.assign(small=7 - 100 * data.small), "x + small", **options)
     assert recoded.summary().p_value.tolist() == pytest.approx(plain.summary().p_value, rel=1e-4)
 
