@@ -141,14 +141,18 @@ class Skew(NamedTuple):
     def squares(self, gradient: Floats, variance: Floats, z: Floats | float) -> Floats:
         """What they add to the squares of Wald's half-widths at z, below and above estimates of
         this `variance`. Minor parts add nothing, as a sum of many is normal."""
-        from scipy.special import gammaincinv, ndtr
+        from scipy.special import gammaincinv, gammaln, log_ndtr, ndtr
 
         loads = (gradient @ self.directions.T).reshape(size := variance.size, len(self.skewness))
         row, part = np.nonzero(loads**2 > MINOR * variance.reshape(-1, 1))
         load, z = loads[row, part], np.broadcast_to(z, variance.shape).ravel()[row]
         skewness = np.where(load > 0, self.skewness[part].T, self.skewness[part].T[::-1])
         events = np.maximum(skewness, 1e-4) ** -2
-        limit = np.log(gammaincinv(events, ndtr(-z)) / events) * np.sqrt(events)  # Garwood's
+        # Garwood's limit is a gamma quantile. Where that underflows, its series' first term serves.
+        far = (log_ndtr(-z) + gammaln(events + 1)) / events
+        with np.errstate(divide="ignore"):
+            quantile = np.maximum(np.log(gammaincinv(events, ndtr(-z))), far)
+        limit = (quantile - np.log(events)) * np.sqrt(events)
         added = load**2 * np.maximum(limit**2 - z**2, 0.0) * (skewness > 0)
         return np.reshape([np.bincount(row, side, size) for side in added], (2, *variance.shape))
 
