@@ -30,6 +30,7 @@ from icfast.models.centres import (
     jumps_can_move,
     levels_by_predictor,
     many_centres,
+    of_strata,
     outcomes_per_parameter,
     with_indicators_coded,
 )
@@ -41,6 +42,7 @@ from icfast.optimize.newton import ConvergenceError
 
 FEW_OUTCOMES = 5
 FEWEST_OUTCOMES = 2.5  # for the jackknife, where random effects do not serve
+FEWEST_GROUPS = 5  # from which a random effect's variance can be estimated
 FAILURES = NotConverged, ConvergenceError, between_within.Unavailable
 
 
@@ -66,6 +68,9 @@ def fit_centres(
                 return fit
     if centres is None or are_few(cohort, centres) or not _has_effects(model, centres):
         fit = fit_model(model, cohort, n_threads, control)
+        if _hides_a_stratum(fit):
+            with suppress(*FAILURES):
+                return _with_random_centres(model, cohort, of_strata(cohort), n_threads, control)
         if cohort.frailty is not None:  # whose jackknife costs too much for so slight a bias
             return _sieved(fit) or with_episode_variance(fit)
         return _jackknifed(fit, is_needed=False)
@@ -151,6 +156,14 @@ def _with_few_events(
         if is_whole and not (abs(moves) > shrinkage.NEGLIGIBLE * fit.se).any():
             return plain
     return borrowed_shapes.released(fit, fit, lent)
+
+
+def _hides_a_stratum(fit: Fitted) -> bool:
+    """Whether a cutoff leaves some stratum no finite level. The others' are then unsure too."""
+    model: Any = fit.spec
+    if fit.cohort.cutoff is None or model.n_strata < FEWEST_GROUPS or not model.n_coef:
+        return False
+    return not np.isfinite(model.layout.split(fit.params)[1][:, 0]).all()
 
 
 def _has_effects(model: Model, centres: Centres) -> bool:

@@ -18,7 +18,7 @@ from icfast.inference.episode_variance import is_widened
 from icfast.inference.estimation import fit_model, restricted_loglik
 from icfast.inference.sieve import fit_sieve, is_sieved
 from icfast.inference.wald import quadratic_form
-from icfast.models.centres import many_centres, with_indicators_coded
+from icfast.models.centres import many_centres, of_strata, with_indicators_coded
 from icfast.models.fitted import Fitted
 from icfast.models.variance import error_ratios
 from icfast.optimize.newton import ConvergenceError
@@ -63,8 +63,7 @@ def source(fit: Fitted, names: Iterable[str] = ()) -> Fitted:
         _POOLED[fit] = fit_sieve(fit) or uncorrected(fit)
     elif fit not in _POOLED:
         cohort = with_indicators_coded(fit.cohort)
-        centres = many_centres(fit.spec, cohort)
-        assert centres is not None
+        centres = many_centres(fit.spec, cohort) or of_strata(cohort)
         _POOLED[fit] = between_within.fit_frailty(fit.spec, cohort, centres, fit.n_threads)
     pooled, own = _POOLED[fit], np.array(fit.param_names)
     # A coefficient may be infinite within the centres alone, and then stays so.

@@ -30,6 +30,11 @@ class Centres(NamedTuple):
         return "levels" if self.levels else "strata"
 
 
+def of_strata(cohort: Cohort) -> Centres:
+    assert cohort.strata is not None
+    return Centres(cohort.strata, range(0))
+
+
 def has_centres(cohort: Cohort) -> bool:
     X = cohort.covariates
     if cohort.strata is not None or isinstance(X, CodedMatrix):

@@ -223,3 +223,17 @@ def test_fits_that_set_aside_different_strata_are_not_compared_by_their_likeliho
     table = icfast.compare(null, full)
     assert table.statistic.iloc[1] == pytest.approx((full.coef[1] / full.se[1]) ** 2)
     assert "Wald's test" in str(table)
+
+
+def test_a_hidden_level_among_five_strata_makes_them_random_effects(tmp_path):
+    data = truncated(True)
+    data["site"] += 3 * (np.arange(len(data)) % 2) * (data.site < 2)
+    result, null = (fit(data, x, "weibull", strata="site", cutoff="cutoff") for x in ("x", None))
+    assert "between-within" in result.correction and np.isfinite(result.params).all()
+    low, high = result.profile_interval("x")
+    assert low < result.coef[0] < high and low < 0.5 < high
+    assert icfast.compare(null, result).p_value.iloc[1] < 0.01
+    features = np.random.default_rng(0).normal(size=(len(data), 2))
+    assert (icfast.scan(result, features).p_value > 0.001).all()
+    result.save(tmp_path / "fit.json")
+    assert str(icfast.load(tmp_path / "fit.json")) == str(result)
