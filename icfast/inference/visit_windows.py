@@ -60,7 +60,7 @@ class Visits:
         alone, self.any_shared = own & ~shared[jump], bool(shared.any())
         # A jump's place is estimated unless the visits fix it, as those on a shared grid do.
         self.placed = shared & (np.bincount(jump[own], subjects[own], len(ends)) < 2)
-        weights = subjects * (2 * subjects.sum() * np.maximum(probability, 1e-100)) ** (-2 / 3)
+        weights = subjects * np.maximum(2 * subjects.sum() * probability, 1.0) ** (-2 / 3)
         weights, scores = np.where(alone, 1.0, weights) * ~np.isnan(scores), np.nan_to_num(scores)
         terms = weights, subjects * scores, subjects * scores**2
         weights, score, information = (np.bincount(at, term.ravel()) for term in terms)
@@ -68,6 +68,7 @@ class Visits:
         seen = weights > 0
         self.times, self.passed = times[seen], passed[seen]
         self.total = np.append(0.0, np.minimum(weights[seen], 1.0).cumsum())
+        self.uncapped = np.append(0.0, weights[seen].cumsum())
         # Those from edges[k] to edges[k + 1], in running weight, come after exactly k jumps.
         firsts = np.searchsorted(self.passed, np.arange(len(ends) + 2))
         self.edges = self.total[firsts]
@@ -77,6 +78,10 @@ class Visits:
         scale = np.maximum(self.information, 1e-300)[self.passed]
         self.sums = [np.append(0.0, (term[seen] / scale).cumsum()) for term in (score, information)]
         self.mean_score = np.diff(self.sums[0][firsts])
+        self.row_width = 0.0
+        if len(self.times) and closed.any():
+            widths = upper[closed] - lower[closed].clip(self.times[0])
+            self.row_width = np.quantile(widths, 0.5, weights=subjects[closed], method="inverted_cdf")
 
     def position(self, t: Floats, later: bool) -> Indices:
         """The number of visits before t, counting any at t unless the window is the `later` one."""
@@ -86,9 +91,9 @@ class Visits:
     def windows(self, position: Indices, later: bool) -> Windows:
         """Without visits on its side, a window lies before all jumps or after all."""
         side = 1 if later else -1
-        overhang = self._overhang(position, side)
-        near = self.total[position] - side * overhang
-        start, stop = np.sort([near, np.clip(near + side, 0.0, self.total[-1])], axis=0)
+        half, overhang = self._extents(position, side)
+        near, size = self.total[position] - side * overhang, np.maximum(half + overhang, 1.0)
+        start, stop = np.sort([near, np.clip(near + side * size, 0.0, self.total[-1])], axis=0)
         empty = stop <= start
         first = np.asarray(np.searchsorted(self.edges, start, "right")) - 1
         first = np.where(empty, later * (len(self.edges) - 2), first)
@@ -104,25 +109,38 @@ class Visits:
         )
         split = self.pooled[passed] & (part > 1e-9) & (part < 1 - 1e-9)
         departure = np.where(split, score / part - self.mean_score[passed], 0.0)
-        departure *= 1 - 2 * overhang[window]  # in a centred window it is noise of either sign
+        departure *= 1 - 2 * (overhang / size)[window]  # if centred, it is noise of either sign
         variance = np.where(split, (1 / part - 1) / self.information[passed], 0.0)
         return Windows(window, passed, proportion, departure, variance)
 
-    def _overhang(self, position: Indices, side: int) -> Floats:
-        """The weight taken from the other side of t: up to half, from no farther off than the half
-        on the window's own side, so that it never reaches across a gap in the visits."""
+    def _extents(self, position: Indices, side: int) -> tuple[Floats, Floats]:
+        """The weight of the half window on its own side of t, and that taken from the other side:
+        no more, and from no farther off, so that it never reaches across a gap in the visits."""
         if not len(self.times):
-            return np.zeros(len(position))
+            return np.zeros(len(position)), np.zeros(len(position))
         here, last = self.total[position], len(self.times) - 1
-        half = np.clip(here + side / 2, 0.0, self.total[-1])
         nearest = np.clip(position - (side < 0), 0, last)
-        farthest = np.clip(
-            np.searchsorted(self.total, half, "left" if side > 0 else "right") - 1, 0, last
-        )
-        mirror = 2 * self.times[nearest] - self.times[farthest]
-        furthest = self.total[self.position(mirror, side > 0)]
-        overhang = np.clip(side * (here - furthest), 0.0, abs(half - here))
-        return overhang * self.pooled[self.passed[nearest]]
+        time, is_pooled = self.times[nearest], self.pooled[self.passed[nearest]]
+
+        def within(span: Floats, side: int) -> Floats:
+            weight = side * (self.total[self.position(time + side * span, side < 0)] - here)
+            return weight * is_pooled
+
+        span = self._balanced_span(position, time, side)
+        half = np.minimum(self.total[-1] - here if side > 0 else here, 0.5)
+        half = np.maximum(half, within(span, side))
+        end = np.searchsorted(self.total, here + side * half, "left" if side > 0 else "right")
+        span = np.minimum(span, abs(self.times[np.clip(end - 1, 0, last)] - time))
+        return half, np.clip(within(span, -side), 0.0, half)
+
+    def _balanced_span(self, position: Indices, time: Floats, side: int) -> Floats:
+        """The time that half a window should span. Where visits are c times as crowded as they are
+        over a row's width, the curve falls c times less across them, so it takes c^(2/3) as many."""
+        weights = self.uncapped[:-1] if side > 0 else self.uncapped[1:]
+        actual = abs(np.interp(self.uncapped[position] + side / 2, weights, self.times) - time)
+        start, stop = np.clip([time - self.row_width, time + self.row_width], *self.times[[0, -1]])
+        weight = self.uncapped[self.position(stop, False)] - self.uncapped[self.position(start, True)]
+        return np.cbrt(actual * ((stop - start) / (2 * weight)) ** 2)
 
 
 class Tally:
