@@ -52,18 +52,17 @@ class BaselineErrors:
             self._segments |= {j: SegmentErrors(self, knots, own) for j, own in spans.items()}
         return self._segments[k]
 
-    def variance_by_segment(self, by_jumps: dict[int, Floats], by_theta: Floats) -> Floats:
+    def variance_by_segment(
+        self, by_jumps: dict[int, Floats], by_theta: Floats
+    ) -> tuple[Floats, Floats]:
         """Of smooth quantities, one a row, from their gradients by some segments' finite values
-        and by theta."""
+        and by theta; and their net gradient by theta, as the baseline follows it."""
         own, shared = np.zeros(len(by_theta)), np.zeros(by_theta.shape)
         for knots, loads in self._loads(by_jumps).items():
             own += ((loads @ knots.cov) * loads).sum(axis=1)
             shared += loads @ knots.cov_with_theta
-        return own + self.theta_variance(self.net_gradient(by_jumps, by_theta), shared)
-
-    def net_gradient(self, by_jumps: dict[int, Floats], by_theta: Floats) -> Floats:
-        """By theta, as the baseline follows it."""
-        return by_theta - sum(x @ knots.falls for knots, x in self._loads(by_jumps).items())
+            by_theta = by_theta - loads @ knots.falls
+        return own + self.theta_variance(by_theta, shared), by_theta
 
     def _loads(self, by_jumps: dict[int, Floats]) -> dict[KnotErrors, Floats]:
         loads: dict[KnotErrors, Any] = {}
@@ -223,7 +222,7 @@ class SegmentErrors:
 
     @np.errstate(all="ignore")
     def half_widths(self, variance: Floats, by_theta: Floats, level: float) -> Floats:
-        """Below and above quantities of this variance and `net_gradient`. A coefficient may have
+        """Below and above quantities of this variance and net gradient. A coefficient may have
         fewer degrees of freedom than the baseline (Satterthwaite 1946), or rest on few events."""
         fit, critical = self._fit, np.array(self.critical_value(level))
         variance = np.maximum(variance, 0.0)

@@ -141,12 +141,11 @@ class SemiparametricIntervals:
         ratio = (above * survival).sum(axis=1) / at_start
         found = part.gradient((above - ratio[:, None] * below) / at_start[:, None], levels)
         by_jumps = {part.segment: part.by_all_jumps(found.by_jumps, levels)}
-        variance = self.band.errors.variance_by_segment(by_jumps, found.by_theta)
+        variance, by_theta = self.band.errors.variance_by_segment(by_jumps, found.by_theta)
         variance += found.by_frailty**2
         if is_area:
             variance += placing_variance(part.curve, above, np.diff(survival)) / at_start**2
         errors, squares = part.curve.errors, np.zeros((2, len(ratio)))
-        by_theta = self.band.errors.net_gradient(by_jumps, found.by_theta)
         half_width = errors.half_widths(variance, by_theta, self.level)
         half_width[:, errors.is_unbounded(part.x)] = np.inf
         if self.given is not None:

@@ -190,7 +190,7 @@ class SegmentRows:
         survival = weights @ np.exp(-hazards)
         by_jumps = (weights * np.nan_to_num(np.exp(-hazards) * table.slope_at(hazards)))[:, 1:-1]
         by_theta = by_jumps.sum(axis=1, keepdims=True) * x
-        se = np.sqrt(self.band.errors.variance_by_segment({self.segment: by_jumps}, by_theta))
+        se = np.sqrt(self.band.errors.variance_by_segment({self.segment: by_jumps}, by_theta)[0])
         se = np.nan_to_num(se / survival / table.slope_at(-np.log(survival)), posinf=0.0)
         wald = transformed[0] + curve.errors.critical_value(level) * se * np.array([[1], [-1]])
         return np.vstack([transformed, np.where(np.isnan(wald), transformed[0], wald)])[:, asked]

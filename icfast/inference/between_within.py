@@ -6,6 +6,7 @@ subjects within one (Mundlak 1978; Neuhaus and Kalbfleisch 1998). The predictors
 shape are treated likewise; for covariates that change, see `risk_sets`.
 Strata may differ in shape too: see `random_shapes`. In place of a nonparametric baseline stands a
 spline in the pooled NPMLE, which is our own device, and likewise uses only the order of the times.
+The first-order bias from that NPMLE's jumps is removed; see `shrinkage`.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from icfast.inference.delta import near_boundary
 from icfast.inference.estimation import fit_model
 from icfast.inference.random_shapes import Shapes, fit_shapes
 from icfast.inference.risk_sets import compared_columns, solve_within, with_means_at_risk
-from icfast.inference.small_strata import pooled_bounds
+from icfast.inference.small_strata import pooled_bias, pooled_bounds
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
 from icfast.models.base import Model
@@ -35,6 +36,8 @@ from icfast.models.cumulative.pieces import Pieces
 from icfast.models.diagnosis.collinearity import collinearity
 from icfast.models.estimate import DEFAULTS, Control, Estimate
 from icfast.models.fitted import Fitted
+from icfast.models.frailty.groups import Groups
+from icfast.models.frailty.prior import Prior
 from icfast.models.frailty.shared import SD
 from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
@@ -94,6 +97,8 @@ def _fit_steady(
     else:
         rows = _in_pooled_hazard(rows) if rows.episodes is None else rows
         baseline = SplineBaseline.for_cohort("spline", model.kind, rows)
+        if _has_one_time(rows):  # which says nothing of the slope
+            model = replace(model, fixed={**model.fixed, baseline.param_names[1]: 1.0})
     try:
         pooled = _frailty_model(model, baseline, rows, kept, "centre's mean")
         if "intercept" in model.fixed or not model.fixed.keys() <= set(pooled.param_names):
@@ -134,7 +139,8 @@ def _frailty_model(
     labels = labels | {"frailty": [*range(rows.frailty.max() + 1)]}
     encoding = replace(model.encoding, design=designs.pop("X"), predictors=designs, labels=labels)
     plain = ParametricModel.for_cohort(baseline, rows, encoding, scaling)
-    return with_normal_frailty(replace(plain, fixed=model.fixed))
+    pooled: Any = with_normal_frailty(replace(plain, fixed=model.fixed))
+    return replace(pooled, prior=Prior.of(model.kind, Groups.of(rows).subjects))
 
 
 def fit_pooled(
@@ -160,6 +166,8 @@ def fit_pooled(
         ratios *= np.where(fit.spec.is_effect, np.maximum(excess, 1.0), 1.0)
         method += BETWEEN
     cov = stretched(fit.variance.cov, others, ratios[others])
+    if not model.has_density and cohort.episodes is None:
+        theta = np.where(fit.spec.is_effect, theta / (1 + pooled_bias(cohort, model.kind)), theta)
     return Pooled(fit, theta, model_based, fit.variance._replace(cov=cov, method=method), shapes)
 
 
@@ -270,3 +278,8 @@ def _in_pooled_hazard(cohort: Cohort) -> Cohort:
     (lower, upper), *window = np.exp(pooled_bounds(replace(cohort, strata=None), Link.EXTREME))
     entry = window[0][0] if window else None
     return replace(cohort, lower=lower, upper=upper, entry=entry, positive=True)
+
+
+def _has_one_time(cohort: Cohort) -> bool:
+    times = np.r_[cohort.lower, cohort.upper, () if cohort.entry is None else cohort.entry]
+    return len(np.unique(times[(times > 0) & (times < np.inf)])) == 1

@@ -24,6 +24,7 @@ from icfast.inference.jackknife import Correction, jackknife
 from icfast.inputs.cohort import Cohort
 from icfast.models.base import Model
 from icfast.models.centres import (
+    FEW_FOR_A_SHAPE,
     Centres,
     are_few,
     count_events,
@@ -138,7 +139,7 @@ def _with_few_events(
     """For an accelerated model with few events in some strata; None if no method is called for."""
     if centres is not None and centres.levels:
         return None
-    in_large = lent[lent > borrowed_shapes.FEW_EVENTS].sum()
+    in_large = lent[lent > FEW_FOR_A_SHAPE].sum()
     if centres is not None and 2 * in_large < count_events(cohort):
         with suppress(between_within.Unavailable):
             return randomised()

@@ -19,13 +19,12 @@ from icfast.inference.clusters import score_variance
 from icfast.inference.estimation import fit_model
 from icfast.inputs.cohort import Cohort
 from icfast.models.base import Model
-from icfast.models.centres import events_by_centre
+from icfast.models.centres import FEW_FOR_A_SHAPE, events_by_centre
 from icfast.models.control import fix_parameters
 from icfast.models.estimate import DEFAULTS, Control
 from icfast.models.fitted import Fitted
 from icfast.models.variance import error_ratios
 
-FEW_EVENTS = 10
 NOTE = "strata with few events take the mean shape of the others"
 
 
@@ -38,7 +37,7 @@ def events_to_lend(model: Model, cohort: Cohort) -> Floats | None:
         return None
     events = events_by_centre(cohort, cohort.strata)
     events = np.pad(events, (0, model.n_strata - len(events)))
-    lends = (events > FEW_EVENTS) | (events == events.max())
+    lends = (events > FEW_FOR_A_SHAPE) | (events == events.max())
     return events * lends if events[~lends].any() else None
 
 

@@ -49,7 +49,7 @@ class RestrictedMeans:
     def _error(self, t: float) -> float:
         weights = area_weights(self.curve, t)
         by_jumps = {int(self.curve.segment): (weights * self.hazard * self.survival)[None, 1:-1]}
-        variance = self.curve.whole.variance_by_segment(by_jumps, np.empty((1, 0)))[0]
+        variance = self.curve.whole.variance_by_segment(by_jumps, np.empty((1, 0)))[0][0]
         return np.sqrt(variance + placing_variance(self.curve, weights, np.diff(self.survival)))
 
 

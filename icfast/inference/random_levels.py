@@ -7,6 +7,8 @@ tested on its boundary (Self and Liang 1987, JASA 82).
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from icfast.inference import between_within
@@ -34,11 +36,12 @@ def random_levels_test(fit: Fitted, names: list[str]) -> dict[str, float] | None
         return None
     try:
         pooled = between_within.fit_frailty(fit.spec, cohort, centres, fit.n_threads)
+        pooled = replace(pooled, spec=replace(pooled.spec, prior=None))  # type: ignore[call-arg]
         # The centres' means are held at 0, as each would cost a degree of freedom, and so power.
         is_mean = ~np.isin(pooled.param_names, fit.param_names) & pooled.spec.is_effect
         means = dict.fromkeys(np.array(pooled.param_names)[is_mean].tolist(), 0.0)
         tested = [*(name for name in names if name not in levels), pooled.param_names[-1]]
-        best = restricted_loglik(pooled, means) if means else pooled.loglik
+        best = restricted_loglik(pooled, means)
         null = restricted_loglik(pooled, means | dict.fromkeys(tested, 0.0))
     except (between_within.Unavailable, ConvergenceError):
         return None

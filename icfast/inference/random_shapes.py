@@ -7,11 +7,13 @@ normal latent factor, on the points of a Gauss-Hermite rule (Bock and Aitkin 198
 
 where L_g is the stratum's likelihood under the frailty alone. Its information is Louis's (1982).
 Using such a factor for the shapes of strata is our own; it is kept if it lowers the BIC, unless
-one point has so small a spread that it pins the coefficients, as a mixture's can.
+the maximum is spurious, as a mixture's can be: one point has so small a spread that it pins the
+coefficients, or the points sort the outcomes so well that the coefficients run away.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ from icfast.optimize.active_set import maximize_holding
 
 POINTS = np.array([-(3**0.5), 0.0, 3**0.5])
 MASSES = np.array([1, 4, 1]) / 6
-PINNED = 0.5  # times a coefficient's variance under one shape
+PINNED, INFLATED = 0.5, 4.0  # times a coefficient's variance under one shape
 MAX_ITER, TOLERANCE = 20, 1e-2
 
 
@@ -69,14 +71,15 @@ def fit_shapes(fit: Fitted, inputs: list[int], may_differ: bool) -> Found:
 def _best(
     fit: Fitted, mixture: _Mixture, start: Floats, is_free: Mask, penalty: float
 ) -> Found | None:
-    """With these loadings free; None if they gain no more than the penalty, or pin an effect."""
+    """With these loadings free; None if they gain no more than the penalty, or are spurious."""
     held, size = np.append(fit.spec.held, ~is_free), len(fit.estimate.theta)
     found = maximize_holding(mixture, start, held, max_iter=MAX_ITER, tolerance=TOLERANCE)
     if not found.value - fit.loglik > penalty:
         return None
     information = found.point.expansion.information * np.outer(~held, ~held)
     own, params = generalised_inverse(information)[0][:size], found.params
-    if not (own.diagonal() >= PINNED * fit.estimate.cov.diagonal())[fit.spec.is_effect].all():
+    after, before = (cov.diagonal()[fit.spec.is_effect] for cov in (own, fit.estimate.cov))
+    if not (after >= PINNED * before).all() or (penalty and (after > INFLATED * before).any()):
         return None
     influence = mixture.scores(params, mixture.posterior(params)[1])[1] @ own.T
     return params[:size], own[:, :size], influence, mixture.shapes(params)
@@ -87,7 +90,7 @@ class _Mixture:
 
     def __init__(self, fit: Fitted) -> None:
         model: Any = fit.spec
-        self.model = model
+        self.model, self.prior = replace(model, prior=None), model.prior
         self.likelihood: Any = fit.subject_likelihood()
         size, subjects = len(fit.estimate.theta), self.likelihood.subjects
         self.own = model.layout.split(np.arange(size - 1))[1][0]
@@ -125,7 +128,8 @@ class _Mixture:
                 weighted = self.model.likelihood(rows, self.likelihood.n_threads)
                 information += to.T @ weighted(to @ theta).information @ to
                 information -= (own.T * (probability * self.weights)) @ own
-        return Quadratic(value, 1e-7 * abs(value), self.weights @ mean, information)
+        point = Quadratic(value, 1e-7 * abs(value), self.weights @ mean, information)
+        return self.prior.added_to(point, theta[-len(self.own) - 1 :]) if self.prior else point
 
     def shapes(self, params: Floats) -> Shapes:
         posterior, k = self.posterior(params)[1], len(self.own)

@@ -21,11 +21,14 @@ from icfast._typing import Floats, Mask
 from icfast.distributions.links import STANDARD
 from icfast.inference.quadrature import Nodes, Posterior
 from icfast.inference.scores import Adjusted, adjust, within_strata
+from icfast.inference.shrinkage import first_order_bias
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
 from icfast.inputs.encoding import Encoding
 from icfast.models.control import find_estimate
+from icfast.models.estimate import Estimate
 from icfast.models.expansion import by_stratum
+from icfast.models.likelihood import SubjectLikelihood
 from icfast.models.link_scale import LinkRows, LinkTerms, broken_lines, choose_knots, jump_bounds
 from icfast.models.semiparametric.model import SemiparametricModel
 from icfast.optimize.newton import maximize
@@ -152,12 +155,22 @@ class SharedBaseline:
 
 def pooled_bounds(cohort: Cohort, link: Link) -> Floats:
     """`LinkRows.bounds` under one NPMLE for all rows. Any rising function of time would serve."""
-    lower, upper = cohort.observed_bounds()
-    alike = Cohort(lower, upper, np.empty((len(lower), 0)), cohort.positive, entry=cohort.entry)
-    alike.counts = cohort.weights
-    model = SemiparametricModel.for_cohort("ph", alike, Encoding(Design("X", [])))
-    jumps = find_estimate(model, model.likelihood(alike)).jumps
+    jumps = _pooled(cohort, "ph")[1].jumps
     assert jumps is not None
     with np.errstate(divide="ignore"):
         hazard = np.exp(jump_bounds(jumps, 0, cohort, np.arange(len(cohort))))
         return STANDARD[link].inverse_cumulative_hazard(hazard)
+
+
+def pooled_bias(cohort: Cohort, kind: str) -> float:
+    """The proportion by which that NPMLE's jumps inflate the coefficients fitted on its scale."""
+    likelihood, estimate = _pooled(cohort, kind)
+    return first_order_bias(likelihood, estimate.theta)
+
+
+def _pooled(cohort: Cohort, kind: str) -> tuple[SubjectLikelihood, Estimate]:
+    lower, upper = cohort.observed_bounds()
+    alike = Cohort(lower, upper, np.empty((len(lower), 0)), cohort.positive, entry=cohort.entry)
+    alike.counts, alike.sampling_weights = cohort.counts, cohort.sampling_weights
+    model = SemiparametricModel.for_cohort(kind, alike, Encoding(Design("X", [])))
+    return (likelihood := model.likelihood(alike)), find_estimate(model, likelihood)

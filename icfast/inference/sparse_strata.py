@@ -19,14 +19,12 @@ from icfast.inference.leverage import SINGULAR
 from icfast.inference.sparse_effects import FEW_EVENTS
 from icfast.inputs.cohort import Cohort
 from icfast.models.base import Model
-from icfast.models.centres import is_multistate
+from icfast.models.centres import FEW_FOR_A_SHAPE, is_multistate
 from icfast.models.estimate import Estimate
 from icfast.models.fitted import Fitted
 from icfast.models.variance import Moments, excess
 from icfast.models.working import Parameters
 from icfast.optimize.active_set import maximize_holding
-
-FEW_FOR_A_SHAPE = 10  # events, as in `borrowed_shapes`
 
 
 def stratum_events(model: Model, likelihood: Any) -> tuple[Floats, Floats]:

@@ -152,7 +152,7 @@ class Standardised:
             return variance
         errors, by_jumps = terms.errors, terms.by_jumps(mix)
         theta_alone = errors.theta_variance(by_theta, np.zeros(by_theta.shape))
-        baseline = errors.variance_by_segment(by_jumps, by_theta) - theta_alone
+        baseline = errors.variance_by_segment(by_jumps, by_theta)[0] - theta_alone
         variance += baseline + baseline.clip(0) / self._most_df
         if is_correlated and self._influence is not None:
             variance += 2 * errors.covariance_with(by_jumps, by_theta, totals)

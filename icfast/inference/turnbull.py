@@ -187,7 +187,7 @@ class CurveBand:
 
     def _hazard(self, rows: Rows, t: Floats, low: bool) -> tuple[Floats, Floats, Floats]:
         """The cumulative hazard from `given` that bounds that to t, its variance, and its
-        `net_gradient`."""
+        net gradient by theta."""
         # Outside the jumps, the nearest one bounds the curve.
         first = 0 if rows.given is None else np.searchsorted(self.ends[:-1], rows.given, "right")
         t = np.maximum(t, self.ends[first]) if low else np.minimum(t, self.begins[-1])

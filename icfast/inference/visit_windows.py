@@ -11,6 +11,11 @@ The same balance then counts each of its bounds as (2 p)^(-2/3) visits, which is
 visit at the median. So as rows narrow the window closes on t. It also stops at a jump that only
 rows of just that interval span, as in a life table or Kaplan-Meier's curve, where nothing is
 pooled.
+
+Where visits are c times as crowded as they are over a row's width, as around a scheduled scan, the
+curve falls c times less across them, and the balance takes c^(2/3) times as many. Where they are
+sparser, the window is centred only as far as that balance allows, for the curve would bend across
+it. Both extensions are our own.
 """
 
 from __future__ import annotations
@@ -81,7 +86,9 @@ class Visits:
         self.row_width = 0.0
         if len(self.times) and closed.any():
             widths = upper[closed] - lower[closed].clip(self.times[0])
-            self.row_width = np.quantile(widths, 0.5, weights=subjects[closed], method="inverted_cdf")
+            self.row_width = np.quantile(
+                widths, 0.5, weights=subjects[closed], method="inverted_cdf"
+            )
 
     def position(self, t: Floats, later: bool) -> Indices:
         """The number of visits before t, counting any at t unless the window is the `later` one."""
@@ -134,12 +141,13 @@ class Visits:
         return half, np.clip(within(span, -side), 0.0, half)
 
     def _balanced_span(self, position: Indices, time: Floats, side: int) -> Floats:
-        """The time that half a window should span. Where visits are c times as crowded as they are
-        over a row's width, the curve falls c times less across them, so it takes c^(2/3) as many."""
+        """The time that half a window should span, given how crowded the visits are."""
         weights = self.uncapped[:-1] if side > 0 else self.uncapped[1:]
         actual = abs(np.interp(self.uncapped[position] + side / 2, weights, self.times) - time)
         start, stop = np.clip([time - self.row_width, time + self.row_width], *self.times[[0, -1]])
-        weight = self.uncapped[self.position(stop, False)] - self.uncapped[self.position(start, True)]
+        weight = (
+            self.uncapped[self.position(stop, False)] - self.uncapped[self.position(start, True)]
+        )
         return np.cbrt(actual * ((stop - start) / (2 * weight)) ** 2)
 
 

@@ -18,6 +18,7 @@ from icfast.inputs.design import MANY_LEVELS
 from icfast.inputs.matrices import CodedMatrix
 from icfast.models.base import Model
 
+FEW_FOR_A_SHAPE = 10  # events in a stratum, up to which it says little of its baseline's shape
 GLANCE = 256  # rows, which show that most columns are no indicators
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats
 from icfast.distributions.base import Distribution
 from icfast.distributions.frailty.density import Frailty
@@ -27,12 +28,15 @@ from icfast.models.frailty.shared import GroupLikelihood, Moments, with_offset
 
 
 class EpisodeFrailtyLikelihood(GroupLikelihood, ParametricTotals):
-    def __init__(
-        self, model: EpisodeModel, cohort: Cohort, of_groups: GroupHazards, n_threads: int | None
-    ) -> None:
-        self.model, self.layout, self.of_groups = model, model.layout, of_groups
+    def __init__(self, model: EpisodeFrailtyModel, cohort: Cohort, n_threads: int | None) -> None:
+        self.model, self.layout, self.prior = model._without_frailty(), model.layout, model.prior
+        self.of_groups = GroupHazards(cohort, model.is_gamma, model.truncates_subjects)
         self.groups, sd = self.of_groups.groups, np.array([self.layout.size])
-        super().__init__(cohort, self.of_groups.form, model.plain(n_threads), sd, n_threads)
+        super().__init__(cohort, self.of_groups.form, self.model.plain(n_threads), sd, n_threads)
+
+    def __call__(self, theta: Floats, order: int = 2, every: int = 1) -> Quadratic:
+        point = super().__call__(theta, order, every)
+        return self.prior.added_to(point, theta[-1:]) if self.prior else point
 
     @cached_property
     def independent(self) -> Any:
@@ -55,9 +59,7 @@ class EpisodeFrailtyModel(FrailtyModel, EpisodeModel):  # type: ignore[misc]
     def likelihood(  # type: ignore[override]
         self, cohort: Cohort, n_threads: int | None = None, near: Estimate | None = None
     ) -> EpisodeFrailtyLikelihood:
-        rows = self.used_rows(cohort)
-        of_groups = GroupHazards(rows, self.is_gamma, self.truncates_subjects)
-        return EpisodeFrailtyLikelihood(self._without_frailty(), rows, of_groups, n_threads)
+        return EpisodeFrailtyLikelihood(self, self.used_rows(cohort), n_threads)
 
     def _without_frailty(self) -> EpisodeModel:
         return EpisodeModel(**self._fields_of(EpisodeModel))

@@ -65,7 +65,7 @@ class FrailtyLikelihood(GroupLikelihood):
 
     def __init__(self, model: Any, cohort: Cohort, n_threads: int | None) -> None:
         self.model, self.cohort, self.n_threads = model, cohort, n_threads
-        self.is_gamma = model.is_gamma
+        self.is_gamma, self.prior = model.is_gamma, model.prior
         self.groups, self.layout, self.n_rows = Groups.of(cohort), model.layout, len(cohort)
         self.rows = rows = cohort.take(self.groups.rows)
         self._bounds, in_kernel = [rows.observed_bounds()], rows
@@ -109,7 +109,9 @@ class FrailtyLikelihood(GroupLikelihood):
             value, rounding = (float((self._weights * x).sum()) for x in (values, errors))
             packed = reduce(np.add, (part.packed for part in parts))
             half = packed[:-1] if order == 2 else np.empty((0, 0))
-            point = Expansion(value, rounding, packed[-1], -(half + half.T))
+            whole = Quadratic(value, rounding, packed[-1], -(half + half.T))
+            whole = self.prior.added_to(whole, theta[-1:]) if self.prior else whole
+        point = Expansion(whole.value, rounding, whole.gradient, whole.information)
         point.theta, point.parts = theta, parts
         return point
 
@@ -133,7 +135,8 @@ class FrailtyLikelihood(GroupLikelihood):
                 logs.append(-np.repeat(constants, len(self._weights)))
             return (np.subtract(*logs).reshape(len(own), -1) * self._weights).sum(axis=1)
 
-        return np.concatenate(map_rows(work, len(thetas), n_copies, self.n_threads))
+        values = np.concatenate(map_rows(work, len(thetas), n_copies, self.n_threads))
+        return values + self.prior.log(thetas[:, -1] ** 2) if self.prior else values
 
     def profile(self, estimate: Estimate, j: int, held: Mask) -> Callable[[float], float]:
         return hold_coordinate(self, estimate.theta, estimate.cov, j, held, FAR)

@@ -23,6 +23,7 @@ from icfast.models.base import Model, PriorForm
 from icfast.models.estimate import DEFAULTS, Control, Estimate, NotConverged
 from icfast.models.frailty import shared
 from icfast.models.frailty.likelihood import FrailtyLikelihood
+from icfast.models.frailty.prior import Prior
 from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
 from icfast.models.regression import observed
@@ -54,6 +55,7 @@ class FrailtyModel(shared.WithFrailty, ParametricModel):
 
     is_gamma: bool = False
     truncation: str | None = None
+    prior: Prior | None = None  # only for small centres, so it is never saved
 
     def to_reported(self, theta: Any) -> Any:
         reported = ParametricModel.to_reported(self, theta)
