@@ -16,6 +16,7 @@ from bench.cohorts import episode_cohort
 DESIGNS = {
     "visits": {},
     "scheduled": {"scheduled": True},
+    "two visits": {"n_visits": 2},
     "current status": {"n_visits": 1},
     "30% exact": {"exact": 0.3},
 }

@@ -10,13 +10,14 @@ import numpy as np
 
 import icfast
 
-TIMES = np.array([0.5, 1.0, 2.5, 3.0, 4.0, 6.0, 8.0])
+TIMES = np.array([0.5, 1.0, 2.5, 2.8, 3.0, 4.0, 4.99, 6.0, 8.0])  # 2.8 and 4.99 are amid scans
 HORIZON = 6.0  # of the restricted mean
 COEF = np.array([0.5, -0.5])  # of a normal and a binary covariate
 ROW = np.array([[1.0, 1.0]])  # whose Cox curve is checked
 DESIGNS = (
     "six visits",
     "current status",
+    "one crowded survey",
     "scan windows",
     "scans, 5% exact",
     "tight windows",
@@ -32,6 +33,8 @@ DESIGNS = (
 def visit_times(rng: np.random.Generator, n: int, design: str) -> np.ndarray:
     if design == "current status":
         return rng.uniform(0, 10, (1, n))
+    if design == "one crowded survey":
+        return np.where(rng.random((1, n)) < 0.8, rng.normal(4, 0.3, n), rng.uniform(0, 20, n))
     if design.startswith("scan"):
         return 1.4 * np.arange(1, 8)[:, None] + rng.uniform(-0.15, 0.15, (7, n))
     if design == "tight windows":
@@ -64,7 +67,7 @@ def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray) -> d
 
 
 def trial(rng: np.random.Generator, n: int, design: str, part: str) -> np.ndarray:
-    """The limits and the truth: survival at `TIMES`, the median, and any restricted mean."""
+    """Limits, truth and estimate of survival at `TIMES`, the median, and any restricted mean."""
     data = cohort(rng, n, design, COEF * (part == "cox"))
     risk = np.exp(ROW @ COEF)[0] if part == "cox" else 1.0
     first = data["entry"].min() if "entry" in data else 0.0
@@ -75,6 +78,7 @@ def trial(rng: np.random.Generator, n: int, design: str, part: str) -> np.ndarra
         limits = np.c_[
             np.vstack(fit.survival_limits(ROW, TIMES)), np.vstack(fit.quantile_limits(ROW, 0.5))
         ]
+        found = [fit.predict_survival(ROW, TIMES), fit.predict_quantile(ROW, 0.5)]
     else:
         del data["X"]
         curve = icfast.npmle(**data)
@@ -84,7 +88,9 @@ def trial(rng: np.random.Generator, n: int, design: str, part: str) -> np.ndarra
             np.array(curve.restricted_mean_limits(HORIZON)),
         ]
         true.append(truth.restricted_mean(HORIZON))
-    return np.vstack([limits, true])
+        d = curve.distribution()
+        found = [d.survival(TIMES), d.quantile(0.5), d.restricted_mean(HORIZON)]
+    return np.vstack([limits, true, np.concatenate(found, axis=None)])
 
 
 def main() -> None:
@@ -94,7 +100,8 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 5000])
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS)
     options = parser.parse_args()
-    print("coverage (median width) of survival at", *TIMES, "then the median and restricted mean")
+    print("coverage (median width over 3.92 times the estimate's root mean squared error)")
+    print("of survival at", *TIMES, "then the median and restricted mean")
     for n in options.sizes:
         for design in options.designs:
             if design == "clusters" and options.part != "cox":
@@ -103,8 +110,9 @@ def main() -> None:
             for _ in range(options.replicates):
                 with suppress(icfast.ConvergenceError):
                     trials.append(trial(rng, n, design, options.part))
-            low, high, true = np.moveaxis(trials, 1, 0)
+            low, high, true, found = np.moveaxis(trials, 1, 0)
             covered, width = ((low <= true) & (true <= high)).mean(0), np.median(high - low, 0)
+            width /= 3.92 * np.sqrt(np.square(found - true).mean(0))
             cells = (f"{c:.3f} ({w:.2f})" for c, w in zip(covered, width, strict=True))
             print(f"{n:5} {design:15} {len(trials):4}", *cells, flush=True)
 

@@ -44,6 +44,7 @@ from icfast.optimize.newton import ConvergenceError
 FEW_OUTCOMES = 5
 FEWEST_OUTCOMES = 2.5  # for the jackknife, where random effects do not serve
 FEWEST_GROUPS = 5  # from which a random effect's variance can be estimated
+GROSS = 0.1  # a change in an estimate that matters (Mickey and Greenland 1989)
 FAILURES = NotConverged, ConvergenceError, between_within.Unavailable
 
 
@@ -73,7 +74,7 @@ def fit_centres(
             with suppress(*FAILURES):
                 return _with_random_centres(model, cohort, of_strata(cohort), n_threads, control)
         if cohort.frailty is not None:  # whose jackknife costs too much for so slight a bias
-            return _sieved(fit) or with_episode_variance(fit)
+            return _for_jumps(fit)
         return _jackknifed(fit, is_needed=False)
     return fit_small_centres(model, cohort, centres, n_threads, control, randomised)
 
@@ -174,10 +175,7 @@ def _has_effects(model: Model, centres: Centres) -> bool:
 def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:
     """With few centres the bias is slight, so maximum likelihood serves if the jackknife fails."""
     if (centres := many_centres(fit.spec, fit.cohort)) is None:
-        if sieved := _sieved(fit):
-            return sieved
-        fit = with_episode_variance(fit)
-        return _shrunk(fit) if _has_many_jumps(fit) else fit
+        return _for_jumps(fit)
     if fit.spec.limit is not None and not (is_needed or centres.levels):
         return fit  # whose subsamples would each have a limit of their own
     try:
@@ -191,24 +189,33 @@ def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:
         return fit
 
 
+def _for_jumps(fit: Fitted) -> Fitted:
+    """With whatever a nonparametric baseline itself calls for."""
+    if sieved := _sieved(fit):
+        return sieved
+    fit = with_episode_variance(fit)
+    return _shrunk(fit) if _has_many_jumps(fit) else fit
+
+
 def _has_many_jumps(fit: Fitted) -> bool:
-    """Whether a few strata have, under wide intervals, the bias of many parameters. A single
-    baseline is left at its maximum likelihood, as in other packages."""
-    if fit.spec.n_strata < 2 or fit.spec.limit is not None or fit.variance.shrinkage == 1:
+    """Whether they have, under wide intervals, the bias of many parameters. A single baseline is
+    left at its maximum likelihood, as in other packages, unless jumps that move bias it grossly."""
+    if not (bias := 1 / fit.variance.shrinkage - 1) or fit.spec.limit is not None:
         return False
-    n_events = count_events(fit.cohort)
-    return bool((1 / fit.variance.shrinkage - 1) * n_events**0.5 > 1)
+    if fit.spec.n_strata < 2 and not (bias > GROSS and jumps_can_move(fit.spec, fit.cohort)):
+        return False
+    return bool(bias * count_events(fit.cohort) ** 0.5 > 1)
 
 
 def _shrunk(fit: Fitted) -> Fitted:
-    """In such large strata the first-order bias is nearly all, and has none of the jackknife's
+    """With so few baselines the first-order bias is nearly all, and has none of the jackknife's
     noise. The variance is left as it is, for the information is somewhat too great."""
     model, (theta, cov, *_) = fit.spec, fit.estimate
     shared = ~model.held & (np.arange(len(theta)) < model.n_coef)
     values, method = theta[shared] * fit.variance.shrinkage, shrinkage.CORRECTION
     found = Correction(shared, values, cov[np.ix_(shared, shared)], method)
     with suppress(NotConverged):
-        corrected = _corrected(fit, "the strata's many jumps", found, "")
+        corrected = _corrected(fit, "many jumps", found, "")
         cov, method = corrected.variance.cov * dispersion(fit), fit.variance.method
         return replace(corrected, variance=corrected.variance._replace(cov=cov, method=method))
     return fit

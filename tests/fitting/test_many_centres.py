@@ -1,17 +1,21 @@
 """Many small strata or levels: the partial likelihood, the jackknife and random effects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 import icfast
+from bench.studies.semiparametric_coverage import STRONG, in_centres
 from icfast.inference.between_within import Unavailable
 from icfast.inference.bias_profiles import ParametricProfiles
-from icfast.inference.corrected import uncorrected
+from icfast.inference.corrected import source, uncorrected
 from icfast.inference.estimation import fit_model
 from icfast.inference.random_shapes import _Mixture
 from icfast.models.centres import Centres
+from icfast.models.frailty.prior import Prior
 from icfast.models.variance import stretched
 from tests.episode_cohorts import long_cohort
 
@@ -96,9 +100,53 @@ def test_pairs_of_one_shape_are_a_frailty_fit_with_their_means(formula):
         assert np.ravel(result.predict_survival(data, [3.0])) == pytest.approx(np.ravel(given))
 
 
-def test_the_random_shapes_likelihood_against_plain_sums():
+@pytest.mark.parametrize("has_episodes", [False, True])
+def test_the_estimate_is_the_mode_under_a_uniform_intraclass_correlation(has_episodes):
+    data = centres(40, 2, seed=3)
+    data[["lower", "upper"]] = data[["lower", "upper"]].mul(1.0 + 4 * (data.index % 2), axis=0)
+    x, bounds = data.x.to_numpy().reshape(2, 40), data[["lower", "upper"]].to_numpy().T
+    u, weights = np.polynomial.hermite_e.hermegauss(60)
+
+    def loss(params):
+        coef, between, intercept, sd = params
+        risk = np.exp(intercept + coef * x + between * x.mean(axis=0) + sd * u[:, None, None])
+        low, high = (np.exp(-risk * t.reshape(2, 40)) for t in bounds)
+        prior = -2 * np.log1p(sd**2 / (np.pi**2 / 6))
+        return -np.log(weights @ (low - high).prod(axis=1)).sum() - prior
+
+    mode = minimize(loss, [0.5, 0, -2, 1], tol=1e-9).x
+    data = data.assign(id=data.index, start=0.0, stop=np.inf)
+    options = {"id": "id", "episodes": ("start", "stop")} if has_episodes else {}
+    found = source(fit(data, family="exponential", **options)).params
+    assert abs(mode[-1]) > 0.2 and found == pytest.approx([*mode[:3], abs(mode[3])], abs=1e-4)
+
+
+def test_the_coefficients_of_a_few_pairs_seen_once_do_not_run_away():
+    """By maximum likelihood, with random shapes, some were 70 times the truth."""
+    cohorts = (
+        in_centres(np.random.default_rng(seed), "40x2", "varied", "ph", "current status")
+        for seed in range(60)
+    )
+    ratios = np.array([icfast.fit(**rows, model="ph").coef / STRONG for rows in cohorts])
+    assert abs(ratios).max() < 10 and abs(np.median(ratios) - 1) < 0.2
+
+
+def test_cox_pairs_that_share_one_visit_are_a_binary_regression():
+    data = centres(300, 2, "exact", confounding=2.0)
+    has_event = data.upper < 4
+    data = data.assign(lower=np.where(has_event, 0, 4.0), upper=np.where(has_event, 4.0, np.inf))
+    ours, expected = (fit(data, family=family) for family in ("cox", "exponential"))
+    assert (ours.coef, ours.se) == (
+        pytest.approx(expected.coef, rel=0.005),
+        pytest.approx(expected.se, rel=1e-3),
+    )
+
+
+@pytest.mark.parametrize("prior", [None, Prior(1.5, 2.0)])
+def test_the_random_shapes_likelihood_against_plain_sums(prior):
     data = centres(12, 3, shapes=0.5)
     frailty = fit(data, strata=None, frailty="centre")
+    frailty = replace(frailty, spec=replace(frailty.spec, prior=prior))
     mixture, params = _Mixture(frailty), np.r_[frailty.estimate.theta[:-1], 0.4, 0.1, 0.2]
     (u, weights), total = np.polynomial.hermite_e.hermegauss(40), 0.0
     bounds = data[["lower", "upper"]].to_numpy().T
@@ -109,7 +157,8 @@ def test_the_random_shapes_likelihood_against_plain_sums():
         low, high = (np.exp(-risk * t ** np.exp(log_shape)) for t in bounds)
         total += mass * weights @ (low - high).reshape(40, 3, 12).prod(axis=1) / (2 * np.pi)
     point, steps = mixture(params), 1e-4 * np.eye(6)
-    assert point.value == pytest.approx(np.log(total).sum())
+    penalty = 2 * np.log1p((0.4**2 + 0.1**2 + 0.2**2) / 1.5) if prior else 0.0
+    assert point.value == pytest.approx(np.log(total).sum() - penalty)
     ahead, behind = ([mixture(params + side * step) for step in steps] for side in (1, -1))
     slopes = [(a.value - b.value) / 2e-4 for a, b in zip(ahead, behind, strict=True)]
     curves = [(b.gradient - a.gradient) / 2e-4 for a, b in zip(ahead, behind, strict=True)]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 from numpy.testing import assert_allclose
 
 import icfast
@@ -37,9 +36,14 @@ def test_a_few_strata_are_unbiased_too():
     assert abs((coef[0] - coef[2]) / 2 - 0.5) < 0.03
 
 
-@pytest.mark.parametrize("n_visits", [2, 3, 5])
-def test_several_visits_stay_at_maximum_likelihood(n_visits):
-    assert not any(cox(rows_of(100, seed, n_visits)).correction for seed in range(3))
+def test_several_visits_stay_at_maximum_likelihood_in_a_cohort_of_hundreds():
+    assert not any(cox(rows_of(600, seed, 5)).correction for seed in range(3))
+
+
+def test_a_small_cohort_with_two_visits_is_freed_of_its_bias():
+    """Maximum likelihood averages 1.24, and the simulation error is 0.03."""
+    coef = np.mean([cox(rows_of(100, seed, 2)).coef for seed in range(130)], axis=0)
+    assert abs(coef[0] - coef[2] - 1) < 0.1
 
 
 def test_a_few_subjects_with_a_second_visit_do_not_bring_the_bias_back():

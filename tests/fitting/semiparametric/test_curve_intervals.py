@@ -168,6 +168,27 @@ def test_intervals_cover_and_are_narrow(visits, widest):
     assert (np.median(high - low, axis=0) < widest).all()
 
 
+def test_amid_crowded_visits_the_interval_is_nearly_the_binomial_one():
+    rng, n, truth = np.random.default_rng(0), 2000, TRUTH.survival(3)
+    visits = (np.arange(1, 9)[:, None] + rng.uniform(-0.01, 0.01, (8, n)) for _ in range(100))
+    curves = (icfast.npmle(*seen_at(each, TRUTH.sample(n, rng=rng))) for each in visits)
+    low, high = np.hstack([curve.survival_limits([3]) for curve in curves])
+    assert ((low <= truth) & (truth <= high)).mean() > 0.9
+    assert (high - low).mean() < 1.1 * 3.92 * np.sqrt(truth * (1 - truth) / n)
+
+
+def test_sparse_visits_beside_a_crowd_are_not_averaged_across_a_bend():
+    rng, n, truth = np.random.default_rng(0), 3000, icfast.Weibull(4, 5)
+
+    def covers():
+        visit = np.where(rng.random(n) < 0.8, rng.normal(4.2, 0.3, n), rng.uniform(0, 20, n))
+        curve = icfast.npmle(*seen_at(visit[None], truth.sample(n, rng=rng)))
+        low, high = np.ravel(curve.survival_limits([6.75]))
+        return low <= truth.survival(6.75) <= high
+
+    assert np.mean([covers() for _ in range(100)]) > 0.93
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_awkward_cohorts_have_ordered_intervals_without_spikes(seed):
     data = awkward_cohort(np.random.default_rng(seed), 300, entry=seed % 2)
