@@ -11,6 +11,7 @@ The first-order bias from that NPMLE's jumps is removed; see `shrinkage`.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from icfast.inference.delta import near_boundary
 from icfast.inference.estimation import fit_model
 from icfast.inference.random_shapes import Shapes, fit_shapes
 from icfast.inference.risk_sets import compared_columns, solve_within, with_means_at_risk
+from icfast.inference.shrinkage import NEGLIGIBLE
 from icfast.inference.small_strata import pooled_bias, pooled_bounds
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
@@ -36,13 +38,13 @@ from icfast.models.cumulative.pieces import Pieces
 from icfast.models.diagnosis.collinearity import collinearity
 from icfast.models.estimate import DEFAULTS, Control, Estimate
 from icfast.models.fitted import Fitted
-from icfast.models.frailty.groups import Groups
 from icfast.models.frailty.prior import Prior
 from icfast.models.frailty.shared import SD
 from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
 from icfast.models.scaling import cohort_scaling
 from icfast.models.variance import Moments, Variance, error_ratios, stretched
+from icfast.optimize.newton import ConvergenceError
 
 METHOD = "the between-within model, in which they are random effects"
 BETWEEN = ", or the sandwich between centres where greater"
@@ -106,9 +108,21 @@ def _fit_steady(
         if control.init is not None:  # the centres have no parameters to start
             own = set(model.param_names) - set(pooled.param_names)
             control = control._replace(init={k: v for k, v in control.init.items() if k not in own})
-        return fit_model(pooled, rows, n_threads, control)
+        return _fit_finite(pooled, rows, n_threads, control)
     except ValueError as error:
         raise Unavailable(str(error).partition(". ")[0]) from None
+
+
+def _fit_finite(model: Any, rows: Cohort, n_threads: int | None, control: Control) -> Fitted:
+    """By maximum likelihood, unless there is none or the `Prior` would move some coefficient."""
+    if (prior := Prior.of(model.kind, rows)) is None:
+        return fit_model(model, rows, n_threads, control)
+    with suppress(ConvergenceError):
+        fit = fit_model(model, rows, n_threads, control)
+        moves = prior.slope(fit.estimate.theta[-1:]) * fit.estimate.cov[-1]
+        if (moves**2 <= NEGLIGIBLE**2 * fit.variance.cov.diagonal())[fit.spec.is_effect].all():
+            return fit
+    return fit_model(replace(model, prior=prior), rows, n_threads, control)
 
 
 def _widened(fit: Fitted, compared: dict[str, Mask], theta: Floats) -> tuple[Model, Cohort]:
@@ -117,7 +131,8 @@ def _widened(fit: Fitted, compared: dict[str, Mask], theta: Floats) -> tuple[Mod
     risk = model.inputs(theta[:-1], Pieces.of(fit.cohort).rows)[0] * model.baseline.input_unit(0)
     rows = with_means_at_risk(fit.cohort, compared, risk)
     kept = {name: np.arange(len(design.names)) for name, design in _designs(model).items()}
-    return _frailty_model(model, model.baseline, rows, kept, "mean at risk"), rows
+    wide: Any = _frailty_model(model, model.baseline, rows, kept, "mean at risk")
+    return replace(wide, prior=model.prior), rows
 
 
 def _designs(model: Model) -> dict[str, Design]:
@@ -139,8 +154,7 @@ def _frailty_model(
     labels = labels | {"frailty": [*range(rows.frailty.max() + 1)]}
     encoding = replace(model.encoding, design=designs.pop("X"), predictors=designs, labels=labels)
     plain = ParametricModel.for_cohort(baseline, rows, encoding, scaling)
-    pooled: Any = with_normal_frailty(replace(plain, fixed=model.fixed))
-    return replace(pooled, prior=Prior.of(model.kind, Groups.of(rows).subjects))
+    return with_normal_frailty(replace(plain, fixed=model.fixed))
 
 
 def fit_pooled(

@@ -102,23 +102,22 @@ def test_pairs_of_one_shape_are_a_frailty_fit_with_their_means(formula):
 
 @pytest.mark.parametrize("has_episodes", [False, True])
 def test_the_estimate_is_the_mode_under_a_uniform_intraclass_correlation(has_episodes):
-    data = centres(40, 2, seed=3)
-    data[["lower", "upper"]] = data[["lower", "upper"]].mul(1.0 + 4 * (data.index % 2), axis=0)
+    data = centres(40, 2, "current status", seed=14)
     x, bounds = data.x.to_numpy().reshape(2, 40), data[["lower", "upper"]].to_numpy().T
     u, weights = np.polynomial.hermite_e.hermegauss(60)
 
     def loss(params):
-        coef, between, intercept, sd = params
+        coef, between, intercept, log_shape, sd = params
         risk = np.exp(intercept + coef * x + between * x.mean(axis=0) + sd * u[:, None, None])
-        low, high = (np.exp(-risk * t.reshape(2, 40)) for t in bounds)
+        low, high = (np.exp(-risk * t.reshape(2, 40) ** np.exp(log_shape)) for t in bounds)
         prior = -2 * np.log1p(sd**2 / (np.pi**2 / 6))
         return -np.log(weights @ (low - high).prod(axis=1)).sum() - prior
 
-    mode = minimize(loss, [0.5, 0, -2, 1], tol=1e-9).x
+    mode = minimize(loss, [0.5, 0, -2, 0, 1], tol=1e-9).x
     data = data.assign(id=data.index, start=0.0, stop=np.inf)
     options = {"id": "id", "episodes": ("start", "stop")} if has_episodes else {}
-    found = source(fit(data, family="exponential", **options)).params
-    assert abs(mode[-1]) > 0.2 and found == pytest.approx([*mode[:3], abs(mode[3])], abs=1e-4)
+    found = source(fit(data, **options)).params
+    assert abs(mode[-1]) > 0.2 and found == pytest.approx([*mode[:4], abs(mode[4])], abs=1e-4)
 
 
 def test_the_coefficients_of_a_few_pairs_seen_once_do_not_run_away():

@@ -16,6 +16,7 @@ import numpy as np
 from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats
 from icfast.inputs.cohort import Cohort
+from icfast.models.frailty.groups import Groups
 
 ERROR_VARIANCES = {"ph": np.pi**2 / 6, "po": np.pi**2 / 3}
 
@@ -27,20 +28,25 @@ class Prior(NamedTuple):
     power: float
 
     @classmethod
-    def of(cls, kind: str, centres: Cohort) -> Self | None:
+    def of(cls, kind: str, cohort: Cohort) -> Self | None:
         """The scale of sampling weights must change nothing. Time ratios need no prior."""
-        weights = centres.sampling_weights
-        unit = 1.0 if weights is None else float(weights.mean())
-        return cls(ERROR_VARIANCES[kind], 2 * unit) if kind in ERROR_VARIANCES else None
+        if kind not in ERROR_VARIANCES:
+            return None
+        weights = Groups.of(cohort).subjects.sampling_weights
+        return cls(ERROR_VARIANCES[kind], 2 * (1.0 if weights is None else float(weights.mean())))
 
     def log(self, variance: Any) -> Any:
         return -self.power * np.log1p(variance / self.v)
 
+    def slope(self, s: Floats) -> Floats:
+        """By the parameters whose squares add up to s^2."""
+        return -2 * self.power * s / (self.v + s @ s)
+
     def added_to(self, point: Quadratic, s: Floats) -> Quadratic:
-        """`s` holds the last parameters, whose squares add up to s^2. The arrays are reused."""
-        n, total = len(s), self.v + s @ s
-        gradient, information, pull = point.gradient, point.information, 2 * self.power / total
-        gradient[-n:] -= pull * s
+        """Those parameters are the last. The arrays of `point` are reused."""
+        n, total, gradient, information = len(s), self.v + s @ s, point.gradient, point.information
+        gradient[-n:] += self.slope(s)
         if information.size:
-            information[-n:, -n:] += pull * (np.eye(n) - 2 * np.outer(s, s) / total)
+            bend = np.eye(n) - 2 * np.outer(s, s) / total
+            information[-n:, -n:] += 2 * self.power / total * bend
         return Quadratic(point.value + self.log(s @ s), point.rounding, gradient, information)
