@@ -18,6 +18,7 @@ DESIGNS = (
     "six visits",
     "current status",
     "one crowded survey",
+    "late first visit",
     "scan windows",
     "scans, 5% exact",
     "tight windows",
@@ -35,6 +36,8 @@ def visit_times(rng: np.random.Generator, n: int, design: str) -> np.ndarray:
         return rng.uniform(0, 10, (1, n))
     if design == "one crowded survey":
         return np.where(rng.random((1, n)) < 0.8, rng.normal(4, 0.3, n), rng.uniform(0, 20, n))
+    if design == "late first visit":
+        return rng.uniform(2, 6, (3, n)).cumsum(axis=0)
     if design.startswith("scan"):
         return 1.4 * np.arange(1, 8)[:, None] + rng.uniform(-0.15, 0.15, (7, n))
     if design == "tight windows":
@@ -46,14 +49,14 @@ def visit_times(rng: np.random.Generator, n: int, design: str) -> np.ndarray:
     return rng.uniform(0.5, 2, (6, n)).cumsum(axis=0)
 
 
-def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray) -> dict:
-    """The cumulative hazard is exp(x'coef) (t / 5)^1.5."""
+def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray, shape=1.5) -> dict:
+    """The cumulative hazard is exp(x'coef) (t / 5)^shape."""
     data: dict = {"X": np.c_[rng.standard_normal(n), rng.random(n) < 0.5]}
     entry, luck = rng.uniform(0, 4, n) * (design == "entry"), rng.exponential(size=n)
     if design == "clusters":  # of four, who often share their luck
         data["cluster"] = np.arange(n) // 4
         luck = np.where(rng.random(n) < 0.6, luck[4 * data["cluster"]], luck)
-    time = 5 * ((entry / 5) ** 1.5 + luck / np.exp(data["X"] @ coef)) ** (1 / 1.5)
+    time = 5 * ((entry / 5) ** shape + luck / np.exp(data["X"] @ coef)) ** (1 / shape)
     visits = entry + visit_times(rng, n, design)
     lower = np.where(visits < time, visits, entry).max(axis=0)
     upper = np.where(visits < time, np.inf, visits).min(axis=0)
@@ -66,12 +69,12 @@ def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray) -> d
     return data | ({"entry": entry} if design == "entry" else {})
 
 
-def trial(rng: np.random.Generator, n: int, design: str, part: str) -> np.ndarray:
+def trial(rng: np.random.Generator, n: int, design: str, part: str, shape: float) -> np.ndarray:
     """Limits, truth and estimate of survival at `TIMES`, the median, and any restricted mean."""
-    data = cohort(rng, n, design, COEF * (part == "cox"))
+    data = cohort(rng, n, design, COEF * (part == "cox"), shape)
     risk = np.exp(ROW @ COEF)[0] if part == "cox" else 1.0
     first = data["entry"].min() if "entry" in data else 0.0
-    truth = icfast.Weibull(1.5, 5 / risk ** (1 / 1.5)).given(first)
+    truth = icfast.Weibull(shape, 5 / risk ** (1 / shape)).given(first)
     true = [*truth.survival(TIMES), truth.quantile(0.5)]
     if part == "cox":
         fit = icfast.fit(**data, family="cox")
@@ -99,6 +102,7 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100, 1000, 5000])
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=DESIGNS)
+    parser.add_argument("--shape", type=float, default=1.5, help="below 1, the hazard falls")
     options = parser.parse_args()
     print("coverage (median width over 3.92 times the estimate's root mean squared error)")
     print("of survival at", *TIMES, "then the median and restricted mean")
@@ -109,7 +113,7 @@ def main() -> None:
             rng, trials = np.random.default_rng([n, *map(ord, design)]), []
             for _ in range(options.replicates):
                 with suppress(icfast.ConvergenceError):
-                    trials.append(trial(rng, n, design, options.part))
+                    trials.append(trial(rng, n, design, options.part, options.shape))
             low, high, true, found = np.moveaxis(trials, 1, 0)
             covered, width = ((low <= true) & (true <= high)).mean(0), np.median(high - low, 0)
             width /= 3.92 * np.sqrt(np.square(found - true).mean(0))

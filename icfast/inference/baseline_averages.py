@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices
+from icfast.inference import bends
 from icfast.inference.averages import Averages, Means
 from icfast.inference.baseline_intervals import refuse_beyond_follow_up
 from icfast.inference.baseline_rows import SegmentRows, excess
@@ -22,6 +23,7 @@ from icfast.inference.baseline_weights import (
     placing_variance,
     survival_weights,
 )
+from icfast.inference.levels import normal_quantile
 from icfast.inference.turnbull import Band
 
 LEVELS = 200  # at which the mean survival is worked out; it is smooth between them
@@ -94,9 +96,17 @@ class BaselineTerms:
 
     def excess(self, mix: Floats) -> Any:
         """(2, quantities): the squares to add below and above."""
-        squares = sum((excess((mix @ own).T) for own in self.at_time.values()), np.zeros((2, 1)))
+        squares: Any = sum(
+            (excess((mix @ own).T) for own in self.at_time.values()), np.zeros((2, 1))
+        )
         if self.at_changes:
             squares = squares + excess((mix @ np.array([*self.at_changes.values()])).T).sum(axis=-1)
+        if self.areas:
+            biases: Any = sum(
+                bends.biases(self.band.curve(segment), mix @ mass, self.t)
+                for segment, mass in self.mass.items()
+            )
+            squares = squares + normal_quantile(self.level) ** 2 * bends.largest_square(biases)
         return squares
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.inference import delta
+from icfast.inference import bends, delta
 from icfast.inference.baseline_rows import SegmentRows, excess
 from icfast.inference.baseline_weights import (
     area_weights,
@@ -20,6 +20,7 @@ from icfast.inference.baseline_weights import (
     survival_weights,
 )
 from icfast.inference.cure import has_short_plateau, least_fraction
+from icfast.inference.levels import normal_quantile
 from icfast.inference.turnbull import Band
 from icfast.inputs.new_rows import NewRows
 from icfast.models.fitted import Fitted
@@ -114,7 +115,10 @@ class SemiparametricIntervals:
             above, below = above - (before := areas(origin)), areas(origin + step) - before
             below = np.nan_to_num(below / step[:, None])
             below[abs(below) < 1e-6] = 0.0
-        mean, half_width, squares, _ = self._ratio(part, above, below, start, True)
+        mean, half_width, squares, at_start = self._ratio(part, above, below, start, True)
+        mass = -np.diff(part.survival(np.arange(above.shape[1]))) / at_start.clip(1e-100)[:, None]
+        bias = bends.largest_square(bends.biases(part.curve, mass, t, start))
+        squares += normal_quantile(self.level) ** 2 * bias
         link = "logit" if is_bounded else "identity"
         low, high = zero + span * _widened(mean / span, half_width / span, squares / span**2, link)
         if (

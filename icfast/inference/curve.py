@@ -195,14 +195,15 @@ class Curve:
     def restricted_mean_limits(self, t: UserData, level: float = 0.95) -> tuple[Floats, Floats]:
         """Give Wald intervals (low, high) for `restricted_mean`.
 
-        The lower limit counts no time after the last visit, when the curve is unknown.
+        They allow for the curve's bend between visits. The lower limit counts no time after the
+        last visit, when the curve is unknown.
 
         Examples
         --------
         >>> import icfast
         >>> curve = icfast.npmle([0, 1, 2], [1, 2, None], counts=[20, 60, 20])
         >>> [round(float(limit), 2) for limit in curve.restricted_mean_limits(2)]
-        [1.3, 1.5]
+        [1.27, 1.53]
         """
         t = read_times(t)
         limits = RestrictedMeans(self._band, self.distribution()).with_limits(t.ravel(), level)

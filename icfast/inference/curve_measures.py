@@ -12,6 +12,7 @@ import numpy as np
 
 from icfast._typing import Floats
 from icfast.distributions.nonparametric import NonparametricDistribution
+from icfast.inference import bends
 from icfast.inference.baseline_weights import across_gaps, area_weights, is_unseen, placing_variance
 from icfast.inference.levels import normal_quantile
 from icfast.inference.turnbull import Band, Rows
@@ -29,9 +30,18 @@ class RestrictedMeans:
         bridged = [across_gaps(self.curve, time) @ self.survival for time in t]
         return self.d.restricted_mean(t) + bridged
 
-    @np.errstate(all="ignore")
     def with_limits(self, t: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The estimates, their standard errors, and the confidence intervals."""
+        mean, se, low, high = self.if_straight(t, level)
+        low, high = bends.widened(mean, low, high, self.biases(t), normal_quantile(level))
+        return mean, se, np.maximum(low, np.minimum(self.curve.origin, t)), np.minimum(high, t)
+
+    def biases(self, t: Floats) -> Floats:
+        return np.hstack([bends.biases(self.curve, -np.diff(self.survival)[None], x) for x in t])
+
+    @np.errstate(all="ignore")
+    def if_straight(self, t: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """As `with_limits`, with no allowance for the `biases`."""
         z, curve = normal_quantile(level), self.curve
         known = np.minimum(t, curve.begins[-1] if curve.ends[-1] == np.inf else np.inf)
         times, asked = np.unique(np.r_[t, known], return_inverse=True)

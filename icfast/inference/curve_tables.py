@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from icfast._typing import Floats, UserData
+from icfast.inference import bends
 from icfast.inference.curve import Curve
 from icfast.inference.curve_measures import RestrictedMeans
 from icfast.inference.levels import normal_quantile
@@ -23,7 +24,7 @@ from icfast.models.semiparametric.jumps import describe_ends
 METHODS = {
     "median": "Brookmeyer and Crowley's, from those for survival",
     "survival": "log-log scale, pooling nearby visits (Kim, Fay and Proschan)",
-    "restricted_mean": "Wald's, with events spread evenly between visits",
+    "restricted_mean": "Wald's, allowing for a bend between visits (Armstrong and Kolesar)",
 }
 COLUMNS = ("estimate", "se", "ci_lower", "ci_upper")
 
@@ -50,6 +51,8 @@ def summary(
         if not np.isfinite(times).all():
             raise ValueError("times must be finite numbers, with none missing.")
         estimate = _survival if measure == "survival" else _restricted_mean
+        if measure == "restricted_mean" and contrast is not None:
+            estimate = _straight_mean
         parts = [estimate(curve, times, level) for curve in curves.values()]
         levels.append(pd.Index(times, name="time"))
     title = measure.replace("_", " ") + " time" * (measure == "median")
@@ -127,6 +130,13 @@ def _restricted_mean(curve: Curve, times: Floats, level: float) -> dict[str, Flo
     return dict(zip(COLUMNS, means.with_limits(times, level), strict=True))
 
 
+def _straight_mean(curve: Curve, times: Floats, level: float) -> dict[str, Floats]:
+    """With its biases apart, as those of groups that share a schedule largely cancel."""
+    means = RestrictedMeans(curve._band, curve.distribution())
+    columns = dict(zip(COLUMNS, means.if_straight(times, level), strict=True))
+    return columns | {"biases": means.biases(times)}
+
+
 @np.errstate(all="ignore")
 def _contrast(
     own: dict[str, Floats], reference: dict[str, Floats], contrast: str, z: float, measure: str
@@ -139,7 +149,15 @@ def _contrast(
     estimate, se = a[0] - b[0], np.hypot(a[1], b[1])
     low = np.fmax(estimate - np.hypot(a[0] - a[2], b[3] - b[0]), -np.inf)
     high = np.fmin(estimate + np.hypot(a[3] - a[0], b[0] - b[2]), np.inf)
-    tested = {"p_value": 2 * ndtr(-abs(estimate) / se)} if measure == "restricted_mean" else {}
+    tested = {}
+    if measure == "restricted_mean":
+        ours, theirs = (
+            part["biases"] / (part["estimate"] if contrast == "ratio" else 1.0)
+            for part in (own, reference)
+        )
+        low, high = bends.widened(estimate, low, high, ours - theirs, z)
+        error = np.sqrt(se**2 + bends.largest_square(ours - theirs))
+        tested["p_value"] = 2 * ndtr(-abs(estimate) / error)
     if contrast == "ratio":
         estimate, low, high = np.exp([estimate, low, high])
         se = se * estimate

@@ -169,8 +169,6 @@ def pooled_bias(cohort: Cohort, kind: str) -> float:
 
 
 def _pooled(cohort: Cohort, kind: str) -> tuple[SubjectLikelihood, Estimate]:
-    lower, upper = cohort.observed_bounds()
-    alike = Cohort(lower, upper, np.empty((len(lower), 0)), cohort.positive, entry=cohort.entry)
-    alike.counts, alike.sampling_weights = cohort.counts, cohort.sampling_weights
+    alike = cohort.outcomes_alone()
     model = SemiparametricModel.for_cohort(kind, alike, Encoding(Design("X", [])))
     return (likelihood := model.likelihood(alike)), find_estimate(model, likelihood)

@@ -115,7 +115,7 @@ class CurveBand:
         lower, upper = (bound[rows] for bound in cohort.observed_bounds())
         entry = np.full(len(rows), cohort.origin) if cohort.entry is None else cohort.entry[rows]
         subjects = np.ones(len(rows)) if cohort.subjects is None else cohort.subjects[rows]
-        fitted = band.fitted[rows]
+        self.rows, fitted = rows, band.fitted[rows]
         probability, scores = self._row_terms(fitted, (lower, upper), entry)
         self.visits = Visits(intervals, (lower, upper), scores, subjects, probability)
         self.favours_early = self.visits.any_shared and np.ptp(entry.clip(-1e300)) > 0

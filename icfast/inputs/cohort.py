@@ -180,6 +180,12 @@ class Cohort:
             episodes = replace(episodes, covariates=changed(episodes.X, episodes.subject))
         return replace(self, covariates=changed(self.X, slice(None)), episodes=episodes)
 
+    def outcomes_alone(self) -> Cohort:
+        """The same subjects as one population, with their entry times and weights."""
+        weights: Any = {"counts": self.counts, "sampling_weights": self.sampling_weights}
+        none = np.empty((len(self), 0))
+        return Cohort(*self.observed_bounds(), none, self.positive, entry=self.entry, **weights)
+
     def take(self, rows: Indices) -> Cohort:
         """The cohort of the rows at these positions."""
         taken: dict[str, Any] = {
