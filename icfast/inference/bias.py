@@ -209,11 +209,12 @@ def _has_many_jumps(fit: Fitted) -> bool:
 
 def _shrunk(fit: Fitted) -> Fitted:
     """With so few baselines the first-order bias is nearly all, and has none of the jackknife's
-    noise. The variance is left as it is, for the information is somewhat too great."""
+    noise. The information is somewhat too great, so only a widened variance is shrunk too."""
     model, (theta, cov, *_) = fit.spec, fit.estimate
     shared = ~model.held & (np.arange(len(theta)) < model.n_coef)
     values, method = theta[shared] * fit.variance.shrinkage, shrinkage.CORRECTION
-    found = Correction(shared, values, cov[np.ix_(shared, shared)], method)
+    scale = fit.variance.shrinkage**2 if is_widened(fit) else 1.0
+    found = Correction(shared, values, scale * cov[np.ix_(shared, shared)], method)
     with suppress(NotConverged):
         corrected = _corrected(fit, "many jumps", found, "")
         cov, method = corrected.variance.cov * dispersion(fit), fit.variance.method

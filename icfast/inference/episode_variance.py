@@ -1,10 +1,11 @@
 """The variance of the coefficients when covariates change inside censoring intervals.
 
 Cox's jumps can then move to where the covariates suit them, as can any baseline's hazard if each
-subject has one visit. The profile likelihood is then smooth only in pieces, and in small cohorts
-its curvature understates how far the estimate moves with the data. So the sandwich's slope is found
-by resampling and least squares, after Zeng and Lin (2008, Biostatistics 9). With b_g the estimate
-from a subsample of the delete-d jackknife, and l_g the linear approximation to b_g - b,
+subject has one visit, and a spline's if few events are found at later ones. The profile likelihood
+is then smooth only in pieces, and in small cohorts its curvature understates how far the estimate
+moves with the data. So the sandwich's slope is found by resampling and least squares, after Zeng
+and Lin (2008, Biostatistics 9). With b_g the estimate from a subsample of the delete-d jackknife,
+and l_g the linear approximation to b_g - b,
 
     V = sandwich * (sum of l_g'(b_g - b) / sum of l_g'l_g)^2.
 
@@ -18,13 +19,16 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from icfast.inference.bias_groups import linear_moves, subsample_counts
 from icfast.inference.shrinkage import shrinkage_factor
+from icfast.inputs.cohort import Cohort
 from icfast.models.centres import (
     count_events,
+    count_later_events,
     has_changes,
     is_nearly_current_status,
     is_right_censored,
@@ -35,6 +39,7 @@ from icfast.models.fitted import Fitted
 METHOD = "widened by a sandwich whose slope is from the jackknife"
 SUBSAMPLES = 20
 MAX_EVENTS = 5000  # the factor tends to 1, and is by then about 1% of a standard error
+EVENTS_PER_PARAMETER = 10  # Peduzzi and others 1995
 ROUGHLY = Control(tol=1e-3)
 
 
@@ -49,12 +54,19 @@ def dispersion(fit: Fitted) -> float:
     return float(fit.variance.cov.trace() / fit.estimate.cov.trace())
 
 
+def _hazard_can_move(model: Any, cohort: Cohort) -> bool:
+    """Whether too few events are timed for a baseline with a density to stay where it is."""
+    is_flexible = len(model.baseline.param_names) > 2
+    are_few = count_later_events(cohort) < EVENTS_PER_PARAMETER * np.count_nonzero(~model.held)
+    return is_nearly_current_status(cohort) or (is_flexible and bool(are_few))
+
+
 def with_episode_variance(fit: Fitted) -> Fitted:
     """With the wider variance, if this is such a fit."""
     model, cohort, (theta, cov, *_) = fit.spec, fit.cohort, fit.estimate
     if cohort.episodes is None or count_events(cohort) > MAX_EVENTS or is_right_censored(cohort):
         return fit
-    if model.has_density and not is_nearly_current_status(cohort):
+    if model.has_density and not _hazard_can_move(model, cohort):
         return fit
     if not has_changes(cohort):
         return fit

@@ -151,9 +151,13 @@ def is_current_status(cohort: Cohort) -> bool:
 
 def is_nearly_current_status(cohort: Cohort) -> bool:
     """Whether the events found after a first visit are too few to count: under the root of all."""
+    return count_later_events(cohort) ** 2 < count_events(cohort)
+
+
+def count_later_events(cohort: Cohort) -> float:
+    """Those found after a first visit, which alone are known to have come after some time."""
     start = cohort.origin if cohort.entry is None else cohort.entry
-    later = replace(cohort, upper=np.where(cohort.lower > start, cohort.upper, np.inf))
-    return count_events(later) ** 2 < count_events(cohort)
+    return count_events(replace(cohort, upper=np.where(cohort.lower > start, cohort.upper, np.inf)))
 
 
 def is_right_censored(cohort: Cohort) -> bool:
