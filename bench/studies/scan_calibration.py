@@ -55,6 +55,10 @@ def long_follow_up(rng, subjects, m):
     return carriers_among(rng, np.argsort(subjects.visits[:, -2])[-n // 10 :], n, m)
 
 
+def in_first_fifth(rng, subjects, m):
+    return carriers_among(rng, np.arange(len(subjects.X) // 5), len(subjects.X), m)
+
+
 def skewed(rng, subjects, m):
     return np.exp(rng.standard_normal((m, len(subjects.X)), np.float32)).T
 
@@ -104,6 +108,7 @@ class Scenario:
     missing: tuple[float, float] | None = None  # the proportion without an event, and with one
     level_size: int | None = None  # of a factor among the covariates
     one_in: int = 3  # of those without an event, whom a case-cohort sample keeps
+    first_one_in: int | None = None  # the same in the first fifth of the cohort, if it differs
 
 
 SCENARIOS = {
@@ -141,6 +146,9 @@ FURTHER = {
     "100-subjects": Scenario(common, 100, 0.6, 1.0),
     "case-cohort-long-follow-up": Scenario(long_follow_up, 3_000, 0.1, 2.0, "weights"),
     "case-cohort-sparse": Scenario(long_follow_up, 3_000, 0.02, 2.5, "weights", one_in=10),
+    "case-cohort-stratified": Scenario(
+        in_first_fifth, 3_000, 0.05, 3.5, "weights", first_one_in=15
+    ),
 }
 
 
@@ -175,7 +183,9 @@ def draw_outcome(rng, scenario, subjects, extra_risk=0.0):
     after = (visits < time[:, None]).sum(axis=1)
     lower, upper = visits[np.arange(n), after - 1], visits[np.arange(n), after]
     if scenario.design == "weights":  # a case-cohort sample: every event, and some of the rest
-        kept = scenario.one_in * (rng.random(n) < 1 / scenario.one_in)
+        one_in = np.full(n, scenario.one_in)
+        one_in[: n // 5] = scenario.first_one_in or scenario.one_in
+        kept = one_in * (rng.random(n) < 1 / one_in)
         options["sampling_weights"] = np.where(upper < np.inf, 1, kept)
     elif scenario.design == "surveyed":
         options["sampling_weights"] = rng.lognormal(0, 0.7, n)

@@ -24,6 +24,7 @@ from icfast.models.layout import Block
 from icfast.omics.follow_up import FollowUp
 from icfast.omics.null_model import NullModel
 from icfast.omics.panel import shared_property
+from icfast.omics.sampled_carriers import SampledCarriers
 from icfast.omics.tails import log_tail
 from icfast.optimize.newton import maximize
 
@@ -141,6 +142,14 @@ class Design:
             return follows_outcome, sampled
         cases, others = (np.average(sampled, weights=counts * k) for k in (has_event, ~has_event))
         return True, sampled * np.where(has_event, 1.0, min(cases / others, 1.0))
+
+    @shared_property
+    def carriers(self) -> SampledCarriers | None:
+        """Of a case-cohort sample. Under a cutoff, no one's follow-up is hidden."""
+        cohort, has_event = self.null.cohort, real_bounds(self.null.cohort)[1]
+        if not self.follows_outcome or cohort.cutoff is not None or not np.ptp(has_event * 1):
+            return None
+        return SampledCarriers(self.null, has_event, self.counts * self.residual, self.weighting)
 
     @shared_property
     def _histograms(self) -> tuple[Floats, Floats, Floats]:

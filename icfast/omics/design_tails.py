@@ -3,7 +3,8 @@
 The saddlepoint of the weighted likelihood is scaled by the design effects of the weights and of the
 clusters (Rao and Scott 1984). The likelihood cannot see how subjects were sampled, so a second tail
 is found, and the larger is kept: for a common feature that of the sandwich, adjusted for skewness;
-and where weights follow the outcome and events are few, that of resampled residuals.
+and where weights follow the outcome and events are few, that of resampled residuals, or for a rare
+feature that of `sampled_carriers`.
 """
 
 from __future__ import annotations
@@ -70,8 +71,10 @@ class DesignSaddlepoint(Saddlepoint):
         for k in np.flatnonzero(is_resampled).tolist():
             rows, x = tilts[k][:2]
             rest = max(scores.adjusted[k] - tilts[k].variance, 0.0) * design.weighting
-            resampled = design.resampled_tail(rows, x, score[k], rest, 1 / clustering[k])
-            guard[k] = resampled if is_rare[k] else min(guard[k], resampled)
+            carriers = design.carriers if is_rare[k] else None
+            tail = design.resampled_tail if carriers is None else carriers.tail
+            found = tail(rows, x, score[k], rest, 1 / clustering[k])
+            guard[k] = found if is_rare[k] else min(guard[k], found)
         # Few events make a sum of squared scores small, but equally so both of those in each ratio.
         effect = unclustered / modelled
         # Not so if the heavy subjects are those without one: their squares are of the second order,

@@ -3,7 +3,8 @@
 In a case-cohort sample such carriers' scores vary more, as each one without an event stands for
 more hazard. While events are few, k times the hazard makes an event k times as likely and the
 residual of a subject without one k times as large. Under proportional hazards a row's curvature is
-about its cumulative hazard, so the carriers' curvatures show k. This is our own derivation.
+about its cumulative hazard, so the carriers' curvatures show k. This is our own derivation. A rare
+feature may have no carrier without an event to show it: see `sampled_carriers`.
 """
 
 from __future__ import annotations

@@ -40,7 +40,8 @@ def errors_at_one_percent(name, family="weibull", n_scans=6):
     ],
 )
 def test_level(name, family):
-    assert 0.3 < errors_at_one_percent(name, family) < 1.4
+    n_scans = 24 if name == "case-cohort-high-risk" else 6  # its errors are few
+    assert 0.3 < errors_at_one_percent(name, family, n_scans) < 1.4
 
 
 @pytest.mark.parametrize("name", ["related-rare", "case-cohort", "cases-missing"])
@@ -216,8 +217,37 @@ def test_a_cox_model_of_episodes_passes_on_its_wider_variance(monkeypatch):
     np.testing.assert_allclose(table.score_variance, factor * narrow.score_variance)
 
 
-def test_longer_follow_up_makes_no_hits_in_a_case_cohort_sample():
-    assert 0.1 < errors_at_one_percent("case-cohort-long-follow-up", n_scans=12) < 1
+@pytest.mark.parametrize("name", ["case-cohort-long-follow-up", "case-cohort-stratified"])
+def test_longer_follow_up_or_sparser_sampling_makes_no_hits_in_a_case_cohort_sample(name):
+    assert 0.1 < errors_at_one_percent(name, n_scans=12) < 1
+
+
+def case_cohort(lengths):
+    """Yearly visits, a yearly hazard of 1%, and a fifth of those without an event."""
+    rng = np.random.default_rng(0)
+    time = rng.exponential(100, len(lengths))
+    has_event = time < lengths
+    kept = has_event | (rng.random(len(time)) < 0.2)
+    lower = np.where(has_event, np.floor(time), lengths)[kept]
+    upper = np.where(has_event, np.ceil(time), np.inf)[kept]
+    return lower, upper, np.where(has_event, 1.0, 5.0)[kept]
+
+
+@pytest.mark.parametrize("model", ["aft", "ph"])
+def test_carriers_who_are_all_cases_get_the_least_favourable_follow_up(model):
+    """A sampled carrier who is followed for c years has an event by the year t with the chance
+    F(t) / (F(c) + S(c) / 5), which is greatest at the least c that reaches t."""
+    lower, upper, weights = case_cohort(np.where(np.arange(40_000) % 10, 2.0, 10.0))
+    null = icfast.fit(lower, upper, sampling_weights=weights, model=model)
+    carriers = np.zeros((len(lower), 2))
+    for j, years in enumerate([[1, 2] * 5, np.arange(1, 11)]):
+        for k, year in enumerate(years):
+            carriers[np.flatnonzero(upper == year)[k], j] = 1.0
+    risk = -np.expm1(-np.array([2, 10]) / 100)
+    # The times are typical, so half of such samples are more extreme; and the tail is doubled.
+    exact = (risk / (risk + (1 - risk) / 5)) ** 10
+    table = icfast.scan(null, carriers, refit="none")
+    np.testing.assert_allclose(table.neg_log10_p, -np.log10(exact), rtol=0.1)
 
 
 def test_a_protective_rare_variant_is_found_in_a_case_cohort_sample():
