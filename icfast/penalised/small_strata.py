@@ -2,7 +2,8 @@
 
 As in `fit`, the strata become random effects and the coefficients still compare subjects within
 one. Each column enters less its stratum's mean, so nothing that a stratum shares can confound it
-(Neuhaus and Kalbfleisch 1998, Biometrics 54). The means' own effects are left to the random level.
+(Neuhaus and Kalbfleisch 1998, Biometrics 54). The means have effects too, penalised as their
+columns are. Left to the random level, they would make it wide and perhaps far from normal.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from icfast._kernels.penalised.descent import Features
-from icfast._typing import Floats, Mask
+from icfast._typing import Floats, Indices, Mask
 from icfast.inference.bias import FEW_OUTCOMES
+from icfast.inference.centre_means import with_means
 from icfast.inference.estimation import fit_model
-from icfast.inference.quadrature import Nodes, Posterior
+from icfast.inference.quadrature import Posterior
 from icfast.inputs.cohort import Cohort
 from icfast.models.baselines.base import ConcaveForm
 from icfast.models.centres import events_by_centre, many_centres, outcomes_per_parameter
@@ -30,7 +32,6 @@ from icfast.penalised.random_levels import RandomLevelExpansion, RandomLevelLike
 from icfast.penalised.solver import PathSolver, with_columns
 from icfast.penalised.track import Solution, Track
 
-N_NODES = 15
 MAX_MOVES = 30  # of the nodes
 
 
@@ -53,9 +54,10 @@ def has_tiny_strata(solver: PathSolver) -> bool:
 class SmallStrataSolver(PathSolver):
     """`null_theta` holds the shared parameters of `RandomLevelLikelihood`."""
 
-    within: Cohort  # with X standardised, less its strata's `means`
+    within: Cohort  # with X standardised, less its strata's `means`; then `_between`'s columns
     means: Floats
-    nodes: Nodes
+    exempt: Indices  # the unpenalised columns of `within`
+    levels: Floats  # the mean and sd of each stratum's u, around which a track's nodes start
     intercepts: Floats  # of one baseline for all rows
 
     note: ClassVar[str] = (
@@ -77,32 +79,39 @@ class SmallStrataSolver(PathSolver):
         )
         np.add.at(means, cohort.strata, X * weights[:, None])
         means /= np.where(sizes > 0, sizes, 1.0)[:, None]
+        between, n_exempt = _between(solver, X)
         X -= means[cohort.strata]
+        exempt = np.r_[solver.unpenalised, X.shape[1] + np.arange(n_exempt)]
+        X = np.asfortranarray(np.c_[X, between]) if between.size else X
 
         plain, rows = with_columns(model, cohort, solver.unpenalised[:0])
         rows, encoding = replace(rows, strata=None, offset=None), replace(plain.encoding, labels={})
         plain = ParametricModel.for_cohort(model.baseline, rows, encoding)
         intercepts = fit_model(plain, rows, solver.n_threads).estimate.theta
 
-        mean, sd = np.zeros(n_strata), np.ones(n_strata)
         common = {field.name: getattr(solver, field.name) for field in fields(PathSolver)}
-        within, nodes = replace(cohort, covariates=X), Nodes.around(mean, sd, N_NODES)
-        self = cls(**common, within=within, means=means, nodes=nodes, intercepts=intercepts)
-        self.null_theta = np.r_[0.0 * self.unpenalised, START, self._form.intercepts]
+        within, prior = replace(cohort, covariates=X), np.outer([0.0, 1.0], np.ones(n_strata))
+        self = cls(
+            **common, within=within, means=means, exempt=exempt, levels=prior, intercepts=intercepts
+        )
+        self.null_theta = np.r_[0.0 * exempt, START, self._form.intercepts]
+        (track,) = self.tracks([weights])
         for _ in range(MAX_MOVES):
-            (track,) = self.tracks([weights])
             if not track.solve(1.0, self.penalised[:0]):
                 break
-            self.null_theta, (moved, narrowed) = track.solution.shared, _levels(track).moments()
-            if (abs(moved - mean) + abs(narrowed - sd) < sd / 10).all():
+            if not _moves_nodes(track):
+                self.null_theta, self.levels = track.solution.shared, _source(track).levels
                 return self
-            # A posterior that falls between the nodes shows no spread.
-            self.nodes = Nodes.around(mean := moved, sd := np.maximum(narrowed, sd / 2), N_NODES)
         raise ConvergenceError(
             "The strata are too small for baselines of their own, and no maximum was found with "
             "random levels. Use a simpler family or fewer unpenalised columns, or pass the strata "
             "as cluster instead."
         )
+
+    @property
+    def candidates(self) -> Indices:
+        means = np.arange(self.model.n_coef, self.within.X.shape[1])
+        return np.r_[self.penalised, np.setdiff1d(means, self.exempt)]
 
     @property
     def is_tall(self) -> bool:
@@ -114,24 +123,30 @@ class SmallStrataSolver(PathSolver):
     def tracks(self, weights: Sequence[Floats], start: Solution | None = None) -> list[Track]:
         model, form = self.model, self._form
         problem = Problem(
-            *(self.within, model.scaling, self.unpenalised, model.standard_offset(self.cohort)),
+            *(self.within, model.scaling, self.exempt, model.standard_offset(self.cohort)),
             *(form, self._features(), self.n_threads),
         )
-        start = start or Solution(np.inf, np.zeros(model.n_coef), self.null_theta)
-        likelihoods = (RandomLevelLikelihood(problem, own, self.nodes) for own in weights)
+        start = start or Solution(np.inf, np.zeros(self.within.X.shape[1]), self.null_theta)
+        likelihoods = (
+            RandomLevelLikelihood(problem, own, self.levels, model.n_coef) for own in weights
+        )
         return [Track(likelihood, form, self.l1_ratio, start) for likelihood in likelihoods]
 
     def advance(self, tracks: Sequence[Track], gradients: Floats, alpha: float) -> Floats | None:
+        """The levels change as the means enter, and the nodes must follow them."""
+        for _ in range(MAX_MOVES):
+            theta = PathSolver.advance(self, tracks, gradients, alpha)
+            if theta is None or not sum(self._leaves_0(t) or _moves_nodes(t) for t in tracks):
+                break
+        return theta
+
+    def _leaves_0(self, track: Track) -> bool:
         """An sd of 0 is always stationary, so a track must be moved once that is a minimum."""
-        theta, q = PathSolver.advance(self, tracks, gradients, alpha), len(self.unpenalised)
-        stuck = [track for track in tracks if track.expansion.quadratic.information[q, q] < 0]
-        if theta is None or not stuck:
-            return theta
-        for track in stuck:
-            shared = track.solution.shared.copy()
+        q, shared = len(self.exempt), track.solution.shared.copy()
+        if is_stuck := bool(track.expansion.quadratic.information[q, q] < 0):
             shared[q] = START
             track.move_to(track.solution._replace(shared=shared))
-        return PathSolver.advance(self, tracks, gradients, alpha)
+        return is_stuck
 
     @property
     def _form(self) -> ConcaveForm:
@@ -142,18 +157,52 @@ class SmallStrataSolver(PathSolver):
 
     def _theta(self, track: Track) -> Floats:
         """Each stratum's level is its posterior mean."""
-        q, (_, coef, shared) = len(self.unpenalised), track.solution
-        coef = coef.copy()
-        coef[self.unpenalised] = shared[:q]
+        q, p, (_, coef, shared) = len(self.exempt), self.model.n_coef, track.solution
+        coef, between = coef.copy(), np.zeros(self.model.n_strata)
+        coef[self.exempt] = shared[:q]
+        between[self.within.strata] = np.einsum("ij,j->i", self.within.X[:, p:], coef[p:])
         with np.errstate(divide="ignore", invalid="ignore"):
             one = self.model.baseline.from_concave(shared[q + 1 :])[0]
         intercepts = np.tile(one, (self.model.n_strata, 1))
         intercepts[:, 0] += shared[q] * _levels(track).moments()[0]
-        intercepts[:, 0] -= np.einsum("sj,j->s", self.means, coef)
-        return np.append(coef, intercepts)
+        intercepts[:, 0] += between - np.einsum("sj,j->s", self.means, coef[:p])
+        return np.append(coef[:p], intercepts)
 
     def _features(self, rotated: bool = True) -> Features:
         return unscaled(self.within.X)
+
+
+def _between(solver: PathSolver, X: Floats) -> tuple[Floats, int]:
+    """By row, the strata's means that `fit` gives coefficients; and how many come first, as
+    unpenalised. They are left out if they could fit the sparse strata's levels, which would then be
+    infinite: if they are as many as the strata, or most of those are large."""
+    cohort, is_random = solver.cohort, has_tiny_strata(solver)
+
+    def means(columns: Indices, offset: Floats | None, n_before: int) -> Floats:
+        n_means = len(columns) + (offset is not None) + n_before
+        if not (is_random and 0 < n_means < solver.model.n_strata - 1):
+            return X[:, :0]
+        rows = replace(cohort, covariates=X, offset=offset, strata=None, frailty=cohort.strata)
+        return with_means(rows, {"X": columns}, ["X"]).X[:, len(columns) :]
+
+    exempt = means(solver.unpenalised, solver.model.standard_offset(cohort), 0)
+    return np.c_[exempt, means(solver.penalised, None, exempt.shape[1])], exempt.shape[1]
+
+
+def _moves_nodes(track: Track) -> bool:
+    """To the strata's posteriors, if any has strayed from them."""
+    (mean, sd), (moved, narrowed) = _source(track).levels, _levels(track).moments()
+    if (abs(moved - mean) + abs(narrowed - sd) < sd / 2).all():
+        return False
+    # A posterior that falls between the nodes shows no spread.
+    _source(track).place_nodes(np.array([moved, np.maximum(narrowed, sd / 2)]))
+    track.move_to(track.solution)
+    return True
+
+
+def _source(track: Track) -> RandomLevelLikelihood:
+    assert isinstance(track.likelihood, RandomLevelLikelihood)
+    return track.likelihood
 
 
 def _levels(track: Track) -> Posterior:

@@ -22,8 +22,8 @@ def simulate(strata, seed=0, width=3):
     return np.minimum(np.floor(time), 9), np.where(time < 9, np.ceil(time), np.inf), X
 
 
-def within(X, strata):
-    return X - np.array([X[strata == s].mean(axis=0) for s in strata])
+def with_means(X, strata):
+    return np.c_[X, [X[strata == s].mean(axis=0) for s in strata]]
 
 
 @pytest.mark.parametrize(
@@ -42,17 +42,18 @@ def test_a_path_ends_at_the_frailty_fit_within_strata(family, strata, is_weighte
     path = icfast.fit_path(
         lower, upper, X, strata=strata, alphas=[0.05, 0.0], cv=None, unpenalised=[2], **options
     )
-    centred = within(X, strata)
-    fit = icfast.fit(lower, upper, centred, frailty=strata, model=path.model, **options)
-    assert_allclose(path.coefs[-1], fit.coef, atol=1e-3)
+    fit = icfast.fit(
+        lower, upper, with_means(X, strata), frailty=strata, model=path.model, **options
+    )
+    assert_allclose(path.coefs[-1], fit.coef[:3], atol=1e-3)
     assert_allclose(path.loglik[-1], fit.loglik, atol=0.02)
 
 
 def test_predictions_take_each_stratum_at_its_posterior_mean():
     lower, upper, X = simulate(PAIRS)
     path = icfast.fit_path(lower, upper, X, strata=PAIRS, alphas=[0.0], cv=None)
-    fit = icfast.fit(lower, upper, within(X, PAIRS), frailty=PAIRS, model="ph")
-    expected = fit.predict_survival(within(X, PAIRS), [2, 6], frailty=PAIRS)
+    fit = icfast.fit(lower, upper, with_means(X, PAIRS), frailty=PAIRS, model="ph")
+    expected = fit.predict_survival(with_means(X, PAIRS), [2, 6], frailty=PAIRS)
     assert_allclose(path.predict_survival(X, [2, 6], strata=PAIRS), expected, atol=1e-3)
 
 
@@ -94,3 +95,17 @@ def test_weights_that_differ_within_pairs_do_not_inflate_the_coefficients():
         path = icfast.fit_path(*data, strata=PAIRS, sampling_weights=weights, alphas=[0.0], cv=None)
         ratios.append(path.coefs[-1, 0] / 0.7)
     assert 0.8 < np.mean(ratios) < 1.1
+
+
+@pytest.mark.parametrize(
+    ("size", "skew", "has_offset"), [(2, 0, False), (2, 0, True), (6, 2, False)]
+)
+def test_a_path_ends_at_the_fit_with_the_same_strata(size, skew, has_offset):
+    rng, strata = np.random.default_rng(0), np.arange(N) // size
+    X = rng.normal(size=(N, 3)) + skew * rng.lognormal(size=(N, 3))[strata] * [1, 0, 0]
+    time = 20 * rng.weibull(1.5, N) * np.exp(-(0.7 * X[:, 0] + rng.normal(size=N)[strata]) / 1.5)
+    data = np.minimum(np.floor(time), 19), np.where(time < 19, np.ceil(time), np.inf), X
+    options = {"strata": strata, "model": "ph", "sampling_weights": rng.lognormal(0, 1.2, N)}
+    options["offset"] = rng.normal(0, 0.3, N) if has_offset else None
+    path = icfast.fit_path(*data, alphas=[0.05, 1e-7], cv=None, unpenalised=[2], **options)
+    assert_allclose(path.coefs[-1], icfast.fit(*data, **options).coef, atol=1e-3)
