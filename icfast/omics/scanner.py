@@ -31,6 +31,7 @@ from icfast.omics.null_model import (
     NullModel,
     Tests,
 )
+from icfast.omics.row_slopes import slopes_under_frailty
 from icfast.omics.sources import Part
 from icfast.omics.tails import SMALLEST_Z
 from icfast.optimize.newton import ConvergenceError
@@ -82,8 +83,9 @@ class Scanner:
     def _stretch(self, centres: Indices) -> float:
         """What carries a Newton step over to the estimate that is corrected for many centres.
 
-        Matched sets inflate the step severalfold. A true effect moves a feature along the residuals
-        of the model that the correction came from, so the two are compared along those.
+        Matched sets inflate the step severalfold. A true effect moves a feature along the rows'
+        slopes in the model that the correction came from, so the two are compared along those.
+        Under cure they are far from the martingale residuals, which count the cured as survivors.
         """
         null, n_threads = self.null, thread_count(self.null.n_threads)
         rows, values = null.cohort, np.zeros((self.n_samples, 2), order="F")
@@ -93,8 +95,10 @@ class Scanner:
             fit, at = null.full_fit(values[self.samples, 0], n_threads)
             if isinstance(self.tester, LikelihoodTest) and not fit.correction:
                 return 1.0
-            if isinstance(self.tester, ExpansionTest) and not has_random_centres(fit):
-                way = self.tester.score_test.slope  # under cure, far from the martingale residuals
+            if has_random_centres(fit):
+                way = slopes_under_frailty(source(fit))
+            elif isinstance(self.tester, ExpansionTest):
+                way = self.tester.score_test.slope
             else:
                 way = residuals(source(fit), "martingale", None)
             way = way * PROBED_Z / np.sqrt(null.weights @ way**2)

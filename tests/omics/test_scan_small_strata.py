@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import icfast
+from bench.studies import scan_steps
 from bench.studies.semiparametric_coverage import simulate
+from icfast.omics.row_slopes import slopes_under_frailty
 
 N, M = 450, 8
 
@@ -122,3 +124,19 @@ def test_first_steps_under_cure_average_the_true_effect():
     cohorts = (cure_in_levels(np.random.default_rng(seed), 0.2) for seed in range(12))
     steps = [icfast.scan(null, variants[:, :M], refit="none").coef for null, variants in cohorts]
     assert np.mean(steps) == pytest.approx(0.2, rel=0.1)
+
+
+def test_slopes_under_a_frailty_are_those_of_the_log_likelihood():
+    data, _ = scan_steps.draw(np.random.default_rng(0), 10, True, 0.3, 0.4)
+    del data["strata"]
+    data["frailty"] = np.minimum(np.arange(600) * 7 % 600 // 10, 50)  # one needs two passes
+    fit, way = icfast.fit(**data), np.random.default_rng(1).normal(size=600)
+    held = dict(zip(fit.param_names, fit.params, strict=True))
+    low, high = (icfast.fit(**data, offset=h * way, fixed=held).loglik for h in (-1e-3, 1e-3))
+    assert slopes_under_frailty(fit) @ way == pytest.approx((high - low) / 2e-3, rel=1e-4)
+
+
+def test_first_steps_under_cure_in_strata_are_on_the_scale_of_the_fit():
+    rng, design = np.random.default_rng(0), scan_steps.DESIGNS["cure-strata-strong"]
+    step, fitted, _ = np.mean([scan_steps.estimates(rng, design) for _ in range(12)], axis=0)
+    assert step == pytest.approx(fitted, rel=0.07)
