@@ -138,5 +138,5 @@ def test_slopes_under_a_frailty_are_those_of_the_log_likelihood():
 
 def test_first_steps_under_cure_in_strata_are_on_the_scale_of_the_fit():
     rng, design = np.random.default_rng(0), scan_steps.DESIGNS["cure-strata-strong"]
-    step, fitted, _ = np.mean([scan_steps.estimates(rng, design) for _ in range(12)], axis=0)
+    step, fitted, _ = np.mean([scan_steps.estimates(rng, design) for _ in range(36)], axis=0)
     assert step == pytest.approx(fitted, rel=0.07)
