@@ -19,6 +19,8 @@ DESIGNS = {
     "cure-strata-strong": (10, True, 0.3, 0.8),
     "cure-thirties": (30, True, 0.3, 0.4),
     "cure-levels": (10, False, 0.3, 0.4),
+    "levels": (10, False, 0.0, 0.4),
+    "twenties": (20, True, 0.0, 0.4),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from icfast._blas import single_threaded_blas
 from icfast._kernels.threads import map_blocks, thread_count
 from icfast._typing import Floats, Indices, Mask
+from icfast.inference.between_within import fit_frailty
+from icfast.inference.bias import FAILURES
 from icfast.inference.corrected import has_random_centres, source
 from icfast.inference.levels import as_ratio
 from icfast.inference.residuals import residuals
 from icfast.inputs.aliasing import is_aliased
-from icfast.models.centres import count_events, many_centres
+from icfast.models.centres import Centres, count_events, many_centres
 from icfast.models.estimate import NotConverged
 from icfast.models.expansion import Expansion
 from icfast.models.fitted import Fitted
@@ -70,7 +73,7 @@ class Scanner:
         self.stretch, centres = 1.0, many_centres(null.spec, null.cohort)
         self.has_centres = centres is not None
         if centres and centres.n_params > SLIGHT_BIAS * count_events(null.cohort):
-            self.stretch = self._stretch(centres.codes)
+            self.stretch = self._stretch(centres)
 
     @np.errstate(all="ignore")
     def probe(self) -> tuple[Floats, Tests]:
@@ -80,27 +83,22 @@ class Scanner:
         return calls[self.samples, 0].astype(np.float64), self.tester(dense_block(calls))
 
     @np.errstate(all="ignore")
-    def _stretch(self, centres: Indices) -> float:
+    def _stretch(self, centres: Centres) -> float:
         """What carries a Newton step over to the estimate that is corrected for many centres.
 
         Matched sets inflate the step severalfold. A true effect moves a feature along the rows'
-        slopes in the model that the correction came from, so the two are compared along those.
-        Under cure they are far from the martingale residuals, which count the cured as survivors.
+        slopes, so the two are compared along those.
         """
         null, n_threads = self.null, thread_count(self.null.n_threads)
         rows, values = null.cohort, np.zeros((self.n_samples, 2), order="F")
-        order = np.lexsort((rows.X.sum(axis=1), centres, rows.upper, rows.lower))  # not the user's
+        keys = rows.X.sum(axis=1), centres.codes, rows.upper, rows.lower
+        order = np.lexsort(keys)  # not the user's
         values[self.samples[order]] = np.random.default_rng(0).standard_normal((len(order), 1))
         try:
             fit, at = null.full_fit(values[self.samples, 0], n_threads)
             if isinstance(self.tester, LikelihoodTest) and not fit.correction:
                 return 1.0
-            if has_random_centres(fit):
-                way = slopes_under_frailty(source(fit))
-            elif isinstance(self.tester, ExpansionTest):
-                way = self.tester.score_test.slope
-            else:
-                way = residuals(source(fit), "martingale", None)
+            way = self._true_slopes(fit, centres)
             way = way * PROBED_Z / np.sqrt(null.weights @ way**2)
             values[self.samples] += np.c_[-way, way]
             ends = [null.full_fit(each, n_threads)[0].coef[at] for each in values[self.samples].T]
@@ -109,6 +107,17 @@ class Scanner:
         tests = self.tester(dense_block(values))
         (ratio,) = np.diff(ends) / np.diff(tests.score / tests.information)
         return float(ratio) if 0 < ratio < np.inf else 1.0
+
+    def _true_slopes(self, fit: Fitted, centres: Centres) -> Floats:
+        """Strata are random here even under the jackknife, as their own shapes fit part of these.
+        The martingale residuals are a last resort: under cure they are far from them."""
+        if has_random_centres(fit) or not centres.levels:
+            with suppress(*FAILURES):
+                pooled = fit_frailty(fit.spec, fit.cohort, centres, fit.n_threads)
+                return slopes_under_frailty(pooled)
+        if isinstance(self.tester, ExpansionTest):
+            return self.tester.score_test.slope
+        return residuals(source(fit), "martingale", None)
 
     @np.errstate(all="ignore")  # a feature that cannot be tested gets a status
     def test(self, block: Block, factors: Any = 1.0) -> Part:
