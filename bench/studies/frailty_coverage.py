@@ -23,6 +23,11 @@ DESIGNS = [  # groups, their size, sd, family, distribution
     (5, 40, 0.5, "weibull", "gamma"),
     (10, 20, 0.7, "cox", "normal"),
     (100, 4, 0.0, "weibull", "normal"),
+    (10, 20, 0.5, "weibull", "gamma"),
+    (5, 40, 0.5, "weibull", "normal"),
+    (3, 40, 0.5, "weibull", "gamma"),
+    (3, 40, 0.5, "weibull", "normal"),
+    (5, 40, 1.0, "weibull", "gamma"),
 ]
 COLUMNS = ("fits", "x", "z", "sd", "effects", "marginal", "in group", "rejects")
 

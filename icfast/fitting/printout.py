@@ -10,7 +10,7 @@ import pandas as pd
 
 from icfast._typing import Floats
 from icfast.fitting.summary import coefficients_first, table
-from icfast.inference import delta, sparse_effects
+from icfast.inference import delta, sparse_effects, spread
 from icfast.inference.printing import title, variance_line
 from icfast.inference.tables import ratio_digits
 from icfast.inputs.messages import name_items
@@ -38,6 +38,7 @@ def parts(fit: Fitted) -> list[Any]:
     if len(derived := _baseline(fit)):
         at_zero = ["baseline, with every covariate at 0 or at its reference level"]
         shown += [*(at_zero if is_effect.any() else []), derived]
+        shown += [spread.METHOD] if "ci_lower" in derived and spread.traced(fit) else []
     return shown
 
 

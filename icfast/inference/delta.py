@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from icfast._typing import Floats
-from icfast.inference import level_profile, sparse_effects
+from icfast.inference import level_profile, sparse_effects, spread
 from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inputs.new_rows import NewRows
 from icfast.models.base import Model
@@ -141,21 +141,31 @@ def interval(
             gradient[..., j] = slope(estimate.at(theta + step), estimate.at(theta - step)) / step[j]
         return gradient
 
+    def expand(theta: Floats) -> tuple[Floats, Floats]:
+        if theta is estimate.theta:
+            return centre, gradient
+        return forward(quantity(estimate.at(theta))), gradient_at(theta)
+
     gradient = gradient_at(estimate.theta)
     if boundary is not None:
         hold = boundary.cov @ np.linalg.pinv(estimate.cov, hermitian=True)
         cov = hold @ cov @ hold.T
     variance = np.maximum(np.einsum("...j,...j", np.tensordot(gradient, cov, 1), gradient), 0.0)
+    of_theta, of_group = variance, np.zeros(())
     if (effects := estimate.effects) is not None:  # a group's own frailty is uncertain too
         means = (effects.mean + side * STEP * np.sqrt(effects.variance) for side in (1, -1))
         ends = (estimate._replace(effects=effects._replace(mean=mean)) for mean in means)
-        variance += (slope(*ends) / STEP) ** 2
+        variance = variance + (of_group := (slope(*ends) / STEP) ** 2)
     if further is not None:
         added = further(gradient * per_unit[..., None]) / per_unit**2
         variance = np.maximum(variance + np.where(per_unit > 0, added, 0.0), 0.0)
     df = np.minimum(fit.variance.df(gradient), most_df)
     t, se = t_quantile(level, df), per_unit * np.sqrt(variance)
     half_widths = np.array([t * np.sqrt(variance)] * 2)
+    if isinstance(fit, Fitted) and spread.traced(fit):
+        traced = spread.half_widths(fit, expand, half_widths, level, df, variance - of_theta)
+        # A known group's effect is already averaged over the frailty's sd.
+        half_widths = np.where(of_group > 0, half_widths, traced)
     if further is None and isinstance(fit, Fitted):
         skewed = sparse_effects.half_widths(fit, gradient, variance, normal_quantile(level))
         half_widths = np.fmax(half_widths, skewed)
@@ -178,9 +188,7 @@ def interval(
     # A profile holds no jumps, so it says nothing of a quantity that depends on them.
     if (profile := fit.variance.profile) is not None and not (further and estimate.jumps):
         z = t * level_profile.design_effect(estimate, fit.variance, gradient) ** 0.5
-        below, above = level_profile.limits(
-            profile, lambda theta: (forward(quantity(estimate.at(theta))), gradient_at(theta)), z
-        )
+        below, above = level_profile.limits(profile, expand, z)
         low, high = np.fmin(low, back(below)), np.fmax(high, back(above))
     if (limit := fit.spec.limit) is not None:
         # The ridge may be curved, so only its tangent is followed. A root at 0 has no slope.

@@ -11,7 +11,7 @@ import numpy as np
 from icfast._blocks import map_rows
 from icfast._typing import Floats, UserData
 from icfast.distributions.base import Distribution
-from icfast.inference import delta, event_free, sparse_effects, sparse_strata
+from icfast.inference import delta, event_free, sparse_effects, sparse_strata, spread
 from icfast.inference.baseline_draws import followed, simulated_limits, uses_baseline
 from icfast.inference.baseline_intervals import SemiparametricIntervals
 from icfast.inference.one_sided import infinite_effects
@@ -206,6 +206,7 @@ class Derived:
         """The fit, with other parameters."""
         if isinstance(self, Fitted):
             sparse_effects.skew(self)  # once, and at the estimate
+            spread.traced(self)
         return replace(self, estimate=estimate)  # type: ignore[type-var]
 
     def _semiparametric(
@@ -215,7 +216,9 @@ class Derived:
 
     def _is_normal(self) -> bool:
         """Whether `_limits` are plain Wald intervals, for which a model may have a shortcut."""
-        if isinstance(self, Fitted) and len(sparse_effects.skew(self).skewness):
+        if isinstance(self, Fitted) and (
+            len(sparse_effects.skew(self).skewness) or spread.traced(self)
+        ):
             return False
         return self.variance.profile is None and delta.near_boundary(self.estimate) is None
 

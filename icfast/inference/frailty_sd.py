@@ -27,12 +27,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from icfast._typing import Floats
+from icfast.inference import spread
 from icfast.inference.few_groups import FOR_RESTRICTION
 from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inputs.cohort import SAMPLING
 from icfast.models.estimate import Restricted
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
+from icfast.models.variance import LevelProfile, Spreads
 from icfast.optimize.active_set import maximize_holding
 
 PRECISE = 0.1  # a standard error of log(sd) below which none of this changes a result much
@@ -49,6 +51,7 @@ class _Point(NamedTuple):
     loglik: float  # l, which is scaled alike
     theta: Floats
     errors: Floats  # (2, groups): the effects' squared errors, given theta and given only sd
+    cov: Floats | None  # of theta, given sd
 
 
 def with_restricted_likelihood(fit: F, likelihood: Any) -> F:
@@ -62,7 +65,7 @@ def with_restricted_likelihood(fit: F, likelihood: Any) -> F:
         floor = math.exp(-(normal_quantile(0.95) ** 2) / 2)
     if len(points) < 3:
         return fit
-    sds, values, logliks, _, errors = map(np.array, zip(*points, strict=True))
+    sds, values, logliks, _, errors = map(np.array, [*zip(*points, strict=True)][:5])
     values -= values.max()
     ends = np.pad(sds, 1, "edge")
     weights = np.maximum(np.exp(values) - floor, 0.0) * (ends[2:] - ends[:-2])
@@ -73,7 +76,23 @@ def with_restricted_likelihood(fit: F, likelihood: Any) -> F:
     if effects.n_groups >= FOR_RESTRICTION:
         values = np.maximum(values, np.where(sds <= theta[-1], logliks - logliks.max(), -np.inf))
     effects = effects._replace(variance=variance, restricted=Restricted(sds, values, whole))
-    return replace(fit, estimate=fit.estimate._replace(effects=effects))
+    spreads = Spreads(_along(fit, points), 0 * theta)
+    return replace(fit, estimate=fit.estimate._replace(effects=effects), spreads=spreads)
+
+
+def _along(fit: Fitted, points: list[_Point]) -> list[LevelProfile]:
+    """The profile along which marginal curves have their intervals, if the groups are few."""
+    assert fit.estimate.effects is not None
+    known = [(p.sd, p.value, p.theta, p.cov) for p in points if p.cov is not None]
+    if fit.estimate.effects.n_groups >= FOR_RESTRICTION or len(known) < 3:
+        return []
+    if fit.variance.is_robust or not fit.spec.has_density:  # whose curves have other errors
+        return []
+    return [
+        spread.tabulated(
+            known, max(known, key=lambda point: point[1])[0], is_shifted=False, depth=0.0
+        )
+    ]
 
 
 def _levels_off(fit: Fitted, points: list[_Point]) -> bool:
@@ -141,8 +160,9 @@ def _tabulate(fit: Fitted, likelihood: Any, is_restricted: bool) -> Iterator[_Po
         mean, variance, slopes = likelihood.moments(at, expansion)
         known, given_sd = variance + (mean - effects.mean) ** 2, found.point.covariance()
         added = 0.0 if given_sd is None else ((slopes @ given_sd) * slopes).sum(axis=1)
-        point = _Point(start[-1], value, loglik, found.params, np.array([known, known + added]))
-        return point if np.isfinite(value + point.errors.sum()) else None
+        errors = np.array([known, known + added])
+        point = _Point(start[-1], value, loglik, found.params, errors, given_sd)
+        return point if np.isfinite(value + errors.sum()) else None
 
     if not design_effect > 0 or (centre := solve(estimate.theta)) is None:
         return

@@ -27,6 +27,8 @@ from icfast.models.variance import LevelProfile, Variance
 
 GROWING = 0.1  # of a half-width, in the last step: an interval that is still growing has no end
 BISECTIONS = 20
+VAST = 1e3  # a z from which those still resolve a thousandth
+ROUNDING = 1e-12  # in a square that should be 0, which its root would magnify
 
 Expand = Callable[[Floats], tuple[Floats, Floats]]  # from theta to a value and its gradient
 
@@ -39,10 +41,15 @@ def hides_level(model: Any, cohort: Cohort) -> bool:
 @np.errstate(all="ignore")
 def limits(profile: LevelProfile, expand: Expand, z: Floats | float) -> tuple[Floats, Floats]:
     """(low, high) at the root z, for a quantity whose value and gradient `expand` gives."""
+    profile = within(profile, z)
+    return union(profile, *along(profile, expand), z)
+
+
+def within(profile: LevelProfile, z: Floats | float) -> LevelProfile:
+    """The points that an interval at the root z needs."""
     inside = np.pad(abs(profile.roots) <= np.max(z, initial=0.0), 1)
     needed = inside[:-2] | inside[1:-1] | inside[2:]
-    profile = LevelProfile(*(values[needed] for values in profile))
-    return _union(profile, *_expanded(profile, expand), z)
+    return LevelProfile(*(values[needed] for values in profile))
 
 
 @np.errstate(all="ignore")
@@ -52,15 +59,16 @@ def amend_table(fit: Fitted, columns: dict[str, Floats], level: float, expand: E
 
     profile, gradient = fit.variance.profile, expand(fit.estimate.theta)[1]
     assert profile is not None
-    expanded, df = _expanded(profile, expand), fit.variance.df(gradient)
+    expanded, df = along(profile, expand), fit.variance.df(gradient)
     unit = design_effect(fit.estimate, fit.variance, gradient) ** 0.5
-    low, high = _union(profile, *expanded, unit * t_quantile(level, df))
+    low, high = union(profile, *expanded, unit * t_quantile(level, df))
     columns["ci_lower"] = np.fmin(columns["ci_lower"], low)
     columns["ci_upper"] = np.fmax(columns["ci_upper"], high)
-    z = step = abs(columns["z"])
+    z = step = np.minimum(abs(columns["z"]), VAST)
     for _ in range(BISECTIONS):  # for the least z whose interval holds 0
-        low, high = _union(profile, *expanded, unit * (z - (step := step / 2)))
+        low, high = union(profile, *expanded, unit * (z - (step := step / 2)))
         z = z - step * ((low <= 0) & (high >= 0))
+    z = np.where(z == VAST, abs(columns["z"]), z)
     columns["z"], columns["p_value"] = np.copysign(z, columns["z"]), 2 * stdtr(df, -z)
 
 
@@ -72,12 +80,17 @@ def joint_statistic(fit: Fitted, at: Indices) -> float:
     if profile is None:
         return wald
     if len(at) == 1:  # as the summary has it
-        columns = dict.fromkeys(["z", "ci_lower", "ci_upper"], np.sqrt([wald]))
-        amend_table(fit, columns, 0.95, reported(fit.spec, at))
-        return float(columns["z"][0] ** 2)
+        return weakened(fit, at[0], np.sqrt(wald)) ** 2
     given = [quadratic_form(x[at], cov[among]) for x, cov in zip(*profile[1:3], strict=True)]
     effect = design_effect(fit.estimate, fit.variance, np.eye(len(theta))[at]).mean()
     return float(np.fmin.reduce((profile.roots**2 + given) / effect, initial=wald))
+
+
+def weakened(fit: Fitted, j: int, z: float) -> float:
+    """The statistic z for parameter j against 0, or the profile's if that is nearer 0."""
+    columns = dict.fromkeys(["z", "ci_lower", "ci_upper"], np.array([z]))
+    amend_table(fit, columns, 0.95, reported(fit.spec, np.array([j])))
+    return float(columns["z"][0])
 
 
 def reported(model: Model, at: Indices | int) -> Expand:
@@ -94,13 +107,13 @@ def _variance(gradient: Floats, cov: Floats) -> Floats:
     return np.maximum(((gradient @ cov) * gradient).sum(axis=-1), 0.0)
 
 
-def _expanded(profile: LevelProfile, expand: Expand) -> tuple[Floats, Floats]:
+def along(profile: LevelProfile, expand: Expand) -> tuple[Floats, Floats]:
     """A quantity's values along the profile, and its standard errors given each level."""
     values, gradients = zip(*map(expand, profile.thetas), strict=True)
     return np.array(values), np.sqrt([*map(_variance, gradients, profile.covs)])
 
 
-def _union(
+def union(
     profile: LevelProfile, centres: Floats, errors: Floats, z: Floats | float
 ) -> tuple[Floats, Floats]:
     """With straight lines between the profile's points. NaN where it has no finite values."""
@@ -109,7 +122,7 @@ def _union(
         rise = roots[b] - roots[a]
         part = np.multiply.outer(np.linspace(0, 1, 9), np.clip((z - roots[a]) / rise, 0.0, 1.0))
         centre, se = (x[a] + part * (x[b] - x[a]) for x in (centres, errors))
-        left = np.sqrt(np.maximum(z**2 - (roots[a] + part * rise) ** 2, 0.0))
+        left = np.sqrt(np.maximum(z**2 - (roots[a] + part * rise) ** 2 - ROUNDING, 0.0))
         half_width = np.where(roots[a] <= z, left * se, np.nan)
         low = np.fmin(low, np.fmin.reduce(centre - half_width))
         high = np.fmax(high, np.fmax.reduce(centre + half_width))

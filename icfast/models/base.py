@@ -258,6 +258,11 @@ class Model(ABC):
         """If each row's distribution depends on theta only through a few linear functions."""
         return None
 
+    def spreads(self, theta: Floats, cohort: Cohort) -> list[tuple[Floats, float]]:
+        """The combinations of theta that set the spread of each group's times, and about how far
+        its logarithm moves with each; see `inference.spread`."""
+        return []
+
     def own_martingale(self, estimate: Estimate, cohort: Cohort) -> Floats | None:
         """Residuals that do not follow from the rows' `distribution`, as one transition's."""
         return None

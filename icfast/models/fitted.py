@@ -14,7 +14,7 @@ from icfast.models.base import Model
 from icfast.models.estimate import Estimate
 from icfast.models.likelihood import SubjectLikelihood
 from icfast.models.limit import EventFree
-from icfast.models.variance import Skew, Variance
+from icfast.models.variance import Skew, Spreads, Variance
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +35,7 @@ class Fitted:
     one_sided: dict[int, dict[float, float]] = field(default_factory=dict, kw_only=True)
     event_free: EventFree | None = field(default=None, kw_only=True)  # once that is needed
     skew: Skew | None = field(default=None, kw_only=True)  # likewise
+    spreads: Spreads | None = field(default=None, kw_only=True)  # likewise
     smoothed: Floats | None = field(default=None, kw_only=True)  # see `inference.sparse_strata`
 
     @property

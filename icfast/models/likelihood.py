@@ -75,6 +75,10 @@ class SubjectLikelihood(ABC):
         with quiet_blas(scores.size):
             return scores.T @ scores
 
+    def weighted_score_products(self, theta: Floats) -> Floats:
+        """`score_products` under the subjects' own weights."""
+        return self.score_products(theta, self.subjects.weights)
+
     def score_totals(self, theta: Floats, groups: Indices) -> Floats:
         """(parameters, groups): the weighted total of the scores in each group of subjects."""
         return group_totals(self.scores(theta), self.subjects.weights, groups)

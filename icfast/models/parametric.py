@@ -36,6 +36,7 @@ from icfast.models.scaling import (
 from icfast.models.solver import KernelLikelihood, Solver
 
 MAX_PARAMS = 6000
+VAGUE = 1e4  # the variance of a standardised parameter
 VANISHED = -12.0  # a log-probability
 
 
@@ -161,7 +162,13 @@ class ParametricModel(Model):
         return RegressionLikelihood(rows, kernel, self.layout, self.scaling, offset, n_threads)
 
     def maximise(self, likelihood: KernelLikelihood, control: Control) -> Estimate:
-        return self.baseline.estimate(Solver.of(likelihood, control))
+        found = self.baseline.estimate(solver := Solver.of(likelihood, control))
+        # Rounding can end the search on a level ridge, so there the times themselves decide.
+        if max(found.cov.diagonal().tolist()) * solver.subject_weight > VAGUE:
+            from icfast.models.small_strata import refuse_degenerate
+
+            refuse_degenerate(self, likelihood, self.baseline.can_close_in)
+        return found
 
     def maximise_from(
         self, likelihood: KernelLikelihood, start: Floats, control: Control
@@ -283,6 +290,23 @@ class ParametricModel(Model):
         directions = np.zeros((layout.n_inputs, layout.size))
         directions[inputs, intercepts] = 1.0
         return InputGradients(directions, by_theta)
+
+    def spreads(self, theta: Floats, cohort: Cohort) -> list[tuple[Floats, float]]:
+        """Each stratum's, at the mean of `ancillary`; but each group's if that is one factor."""
+        layout, each = self.layout, np.eye(len(theta))
+        if not self.baseline.spread_slope(0.0):
+            return []
+        found = each[layout.split(np.arange(len(theta)))[1][:, 1]]
+        for block, at in (pair for pair in layout.blocks() if pair[0].input == 1):
+            rows = self.covariate_rows(cohort)
+            design = self.standardise(block.of(rows), block.columns.start)
+            keys = design @ np.random.default_rng(0).random(block.size)
+            first = np.unique(keys.round(9), return_index=True)[1]
+            if len(first) == block.size + 1 and self.n_strata == 1:
+                found = found + design[first] @ each[at]
+            else:
+                found = found + np.average(design, 0, rows.weights) @ each[at]
+        return [(own, self.baseline.spread_slope(own @ theta)) for own in found]
 
     def cumulative_hazard_se(
         self, estimate: Estimate, cov: Floats, rows: NewRows, times: Floats, given: Floats | None

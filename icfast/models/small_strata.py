@@ -35,10 +35,7 @@ M = TypeVar("M", bound=Model)
 def approach_limit(model: M, whole: Any, ridge: float, can_close_in: bool) -> tuple[M, Any, Floats]:
     """As `Model.near_limit`, for a `KernelLikelihood`."""
     control, n_strata = Control(max_iter=60, ridge=ridge), model.n_strata
-    if whole.n_rows == len(rows := whole.cohort) and degenerate_strata(
-        informative_rows(rows), model, can_close_in
-    ):
-        raise NotConverged(model.rough_start(), whole)
+    refuse_degenerate(model, whole, can_close_in)
     if n_strata == 1 or not can_close_in:
         return model, whole, model.maximise(whole, control).theta
     extents = whole.of_rows(partial(_extents, n_strata=n_strata), np.maximum)
@@ -60,6 +57,14 @@ def approach_limit(model: M, whole: Any, ridge: float, can_close_in: bool) -> tu
             theta = _borrow_shapes(whole, theta, aside, lenders, ridge)
         return model, likelihood, theta
     raise NotConverged(model.rough_start(), whole)
+
+
+def refuse_degenerate(model: Model, whole: Any, can_close_in: bool) -> None:
+    """Raise `NotConverged` if no stratum's times determine a curve."""
+    if whole.n_rows == len(rows := whole.cohort) and degenerate_strata(
+        informative_rows(rows), model, can_close_in
+    ):
+        raise NotConverged(model.rough_start(), whole)
 
 
 def holds_small_shapes(model: Model, likelihood: Any) -> bool:

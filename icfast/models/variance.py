@@ -120,6 +120,23 @@ class LevelProfile(NamedTuple):
         return {name: values.tolist() for name, values in self._asdict().items()}
 
 
+class Spreads(NamedTuple):
+    """What the intervals of predictions need where a spread is imprecise; see `spread`."""
+
+    profiles: list[LevelProfile]
+    bias: Floats  # of theta, given the spreads
+
+    @classmethod
+    def from_state(cls, saved: Section, size: int) -> Self:
+        own = saved.section("profiles")
+        found = [LevelProfile.from_state(own.section(key), size) for key in own.values]
+        return cls(found, saved.array("bias", size))
+
+    def state(self) -> dict[str, Any]:
+        profiles = {str(k): own.state() for k, own in enumerate(self.profiles)}
+        return {"profiles": profiles, "bias": self.bias.tolist()}
+
+
 class Skew(NamedTuple):
     """Uncorrelated parts of theta's error that rest on few events; see `sparse_effects`."""
 

@@ -15,6 +15,7 @@ import pandas as pd
 from icfast._extras import require
 from icfast._progress import progress
 from icfast._typing import UserData
+from icfast.inference import spread
 from icfast.inference.bias import fit_centres
 from icfast.inference.boundary import with_boundary
 from icfast.inference.few_groups import frailty_variance
@@ -114,6 +115,7 @@ def fit_planned(
         whole = fit_centres(build(cohort, encoding, None), cohort, n_threads, control)
         tabulate_all(whole)
         skew(whole)
+        spread.traced(whole)
         smoothed(whole)
         whole.known_kinds, whole.known_sampling = whole.kind_counts, whole.sampling
         return replace(whole, n_dropped=n_dropped, rows=None)
@@ -168,6 +170,7 @@ def fit_planned(
     fit.known_sampling = sample.sampling(n_clusters)
     tabulate_all(fit, likelihood.of_model)
     skew(fit, likelihood.of_model(model))
+    spread.traced(fit, likelihood.of_model(model))
     smoothed(fit, likelihood.of_model)
     if has_groups:
         fit = with_restricted_likelihood(fit, likelihood.of_model(model))

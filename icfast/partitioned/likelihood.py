@@ -58,6 +58,13 @@ class PartitionedLikelihood:
         under = {"model": self.model, "kernel": self.kernel, "further": self.layout.further}
         return Quadratic.unpack(self.parts.total(Part.sums, theta=theta, order=order, **under))
 
+    def weighted_score_products(self, theta: Floats) -> Floats:
+        return reduce(add, self._of_each(lambda own: own.weighted_score_products(theta)))
+
+    def _of_each(self, work: Callable[[Any], Any]) -> list[Any]:
+        model = self.model
+        return self.parts.merged(lambda p: [work(model.likelihood(p.cohort, p.n_threads))], add)
+
 
 @dataclass(frozen=True)
 class PartitionedGroups(PartitionedLikelihood):
@@ -103,7 +110,3 @@ class PartitionedGroups(PartitionedLikelihood):
 
     def for_search(self) -> tuple[Self, Self]:
         return self, self
-
-    def _of_each(self, work: Callable[[Any], Any]) -> list[Any]:
-        model = self.model
-        return self.parts.merged(lambda p: [work(model.likelihood(p.cohort, p.n_threads))], add)

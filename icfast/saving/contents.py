@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from icfast.inference import event_free, sparse_effects, sparse_strata
+from icfast.inference import event_free, sparse_effects, sparse_strata, spread
 from icfast.inference.one_sided import TABULATED, infinite_effects, tabulate_all
 from icfast.inputs.cohort import KINDS
 from icfast.models.build import read_model, write_model
@@ -15,7 +15,7 @@ from icfast.models.estimate import Boundary, Estimate
 from icfast.models.fitted import Fitted
 from icfast.models.limit import EventFree
 from icfast.models.state import Section, spell_infinities
-from icfast.models.variance import LevelProfile, Moments, Skew, Variance
+from icfast.models.variance import LevelProfile, Moments, Skew, Spreads, Variance
 
 
 def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
@@ -26,6 +26,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
     }
     model, estimate, groups = fit.spec, fit.estimate, event_free.tabulated(fit)
     skew, smoothed = sparse_effects.skew(fit), sparse_strata.smoothed(fit)
+    spreads = spread.traced(fit)
     cov, method, is_robust, moments, profile, shrinkage = fit.variance
     if estimate.effects is not None and not random_effects:  # the groups may be patients
         encoding = replace(model.encoding, labels=model.encoding.labels | {"frailty": []})
@@ -54,6 +55,7 @@ def write_fit(fit: Fitted, random_effects: bool = False) -> dict[str, Any]:
         **({"one_sided": profiles} if profiles else {}),
         **({} if groups is None else {"event_free": groups.state()}),
         **({"skew": skew.state()} if len(skew.skewness) else {}),
+        **({"spreads": spreads.state()} if spreads else {}),
         **({"smoothed": smoothed.tolist()} if len(smoothed) else {}),
     }
 
@@ -92,6 +94,9 @@ def read_fit(contents: Any) -> Fitted:
         fit.event_free = EventFree.from_state(saved.section("event_free"), *sizes)
     has_skew = "skew" in saved.values
     fit.skew = Skew.from_state(saved.section("skew"), size) if has_skew else Skew.none(size)
+    fit.spreads = Spreads([], np.zeros(0))
+    if "spreads" in saved.values:
+        fit.spreads = Spreads.from_state(saved.section("spreads"), size)
     fit.smoothed = saved.array("smoothed", 2, size) if "smoothed" in saved.values else np.zeros(0)
     return fit
 

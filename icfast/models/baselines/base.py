@@ -121,6 +121,11 @@ class Baseline(ABC):
         """The input by whose exponential the first is divided, which every family names alike."""
         return self.param_names.index("log_sigma") if "log_sigma" in self.param_names else None
 
+    def spread_slope(self, second: float) -> float:
+        """About how far the log of the times' spread moves with the second input, for a family
+        that has no other shape; otherwise 0."""
+        return 0.0
+
     @property
     def is_concave(self) -> bool:
         """Whether `concave_form` makes the log-likelihood concave, or nearly so, bar truncation."""

@@ -116,6 +116,9 @@ class LocationScaleBaseline(FamilyBaseline):
     def scale_signs(self, second: Floats) -> Floats:
         return np.full(len(second), float(MEMBERS[self.family].free_slope))
 
+    def spread_slope(self, second: float) -> float:
+        return float(MEMBERS[self.family].free_slope)
+
     def valley(self, intercepts: Floats) -> tuple[Floats, Floats] | None:
         """As the level of H grows and the shape shrinks, the hazard becomes a multiple of 1 / t."""
         if self.model != "ph" or len(intercepts) < 2 or intercepts[0] < NOBODY_LEFT:

@@ -116,6 +116,9 @@ class GammaBaseline(_ShapeBaseline):
     def scale_signs(self, second: Floats) -> Floats:
         return np.where(second < SMALL_LOG_SHAPE, -1.0, 0.0)
 
+    def spread_slope(self, second: float) -> float:
+        return 0.5
+
     def kernel(self) -> GammaRows:
         return GammaRows(self.unit)
 
@@ -199,6 +202,9 @@ class GompertzBaseline(_ShapeBaseline):
     @property
     def prior_scales(self) -> tuple[float, ...]:
         return EFFECT_SCALE, EFFECT_SCALE
+
+    def spread_slope(self, second: float) -> float:
+        return 1 / (1 + abs(second))
 
     def kernel(self) -> GompertzRows:
         return GompertzRows(self.unit)

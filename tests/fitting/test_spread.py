@@ -1,0 +1,99 @@
+"""Predictions' intervals where the spread is imprecise, against the exact ones of normal theory."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import icfast
+
+Q = np.array([0.05, 0.5, 0.95])
+
+
+def noncentral_t(y, X, new):
+    """(2, quantiles)."""
+    design, at = np.c_[np.ones(len(y)), X], np.r_[1.0, new]
+    coef, (squares,), rank, _ = np.linalg.lstsq(design, y)
+    df, root = len(y) - rank, np.sqrt(at @ np.linalg.solve(design.T @ design, at))
+    t = stats.nct.ppf([[0.025], [0.975]], df, stats.norm.ppf(Q) / root)
+    return at @ coef + t * root * np.sqrt(squares / df)
+
+
+@pytest.mark.parametrize(("n", "p"), [(12, 0), (20, 0), (20, 4), (60, 1)])
+def test_lognormal_quantiles_have_the_noncentral_t_interval(n, p):
+    rng = np.random.default_rng(n)
+    X, y = rng.normal(size=(n, p)), rng.normal(1, 0.5, n)
+    fit = icfast.fit(np.exp(y), np.exp(y), X if p else None, family="lognormal")
+    exact = noncentral_t(y, X, np.zeros(p))
+    found = np.log(fit.quantile_limits(np.zeros((1, p)) if p else None, Q))[:, 0]
+    assert (abs(found - exact) < 0.04 * np.ptp(exact, axis=0)).all()
+
+
+def test_tail_survival_inverts_the_same_interval():
+    y = np.random.default_rng(0).normal(size=25)
+    fit, (low, high) = icfast.fit(y, y, family="normal"), noncentral_t(y, np.zeros((25, 0)), [])
+    assert_allclose(fit.survival_limits(None, low)[0][0], 1 - Q, atol=0.015)
+    assert_allclose(fit.survival_limits(None, high)[1][0], 1 - Q, atol=0.015)
+
+
+def test_weibull_quantiles_have_the_exact_conditional_interval():
+    """That is the posterior's under flat priors on mu and log(sigma) (Lawless 1978)."""
+    t = np.random.default_rng(1).weibull(2, 30)
+    mu, log_sigma = np.meshgrid(np.linspace(-1, 1, 400), np.linspace(-1.8, 0.4, 400))
+    z = (np.log(t) - mu[..., None]) / np.exp(log_sigma[..., None])
+    weights = np.exp((z - np.exp(z)).sum(axis=-1) - len(t) * log_sigma).ravel()
+    values = mu.ravel() + np.outer(np.log(-np.log1p(-Q)), np.exp(log_sigma).ravel())
+    exact = np.quantile(values, [0.025, 0.975], 1, weights=weights, method="inverted_cdf")
+    for model in ("aft", "ph"):
+        found = np.log(icfast.fit(t, t, model=model).quantile_limits(None, Q))[:, 0]
+        assert (abs(found - exact) < 0.05 * np.ptp(exact, axis=0)).all()
+
+
+def test_only_a_small_fit_is_profiled_and_its_printout_says_so():
+    t = np.random.default_rng(2).lognormal(size=150)
+    small, large = (icfast.fit(t[:n], t[:n], family="lognormal") for n in (40, 150))
+    assert "modified profile" in repr(small) and "modified profile" not in repr(large)
+    wald = large.params[0] + stats.norm.ppf([0.025, 0.975]) * large.cov[0, 0] ** 0.5
+    assert_allclose(np.log(large.quantile_limits(None, 0.5)).ravel(), wald)
+
+
+def test_a_dask_frame_and_a_saved_fit_have_the_same_intervals(monkeypatch, tmp_path):
+    dd, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
+    monkeypatch.setattr("icfast.partitioned.fitting.SAMPLE_ROWS", 20)
+    monkeypatch.setattr("icfast.partitioned.survey.RUN", 8)
+    day = np.floor(np.random.default_rng(3).gamma(4, 1.4, 60))
+    data = pd.DataFrame({"lower": day, "upper": day + 1})
+    frames = data, dd.from_pandas(data, npartitions=3)
+    whole, parted = (icfast.fit("lower", "upper", data=d, family="gamma") for d in frames)
+    parted.save(tmp_path / "fit.json")
+    found = icfast.load(tmp_path / "fit.json").quantile_limits(None, Q)
+    assert_allclose(found, whole.quantile_limits(None, Q), rtol=1e-6)
+
+
+def one_way(n_groups, size, f_ratio):
+    """Normal times whose analysis of variance has this F, and the exact interval for their mean."""
+    rng = np.random.default_rng(4)
+    within, means = rng.normal(size=(n_groups, size)), rng.normal(size=n_groups)
+    within -= within.mean(axis=1, keepdims=True)
+    se = (f_ratio * within.var(axis=1, ddof=1).mean() / within.size) ** 0.5
+    y = (within + np.c_[stats.zscore(means, ddof=1) * se * n_groups**0.5]).ravel()
+    fit = icfast.fit(y, y, family="normal", frailty=np.arange(n_groups).repeat(size))
+    return fit, np.array(stats.t.interval(0.95, n_groups - 1, 0, se))
+
+
+@pytest.mark.parametrize("n_groups", [3, 5, 10])
+def test_a_frailty_estimated_as_none_keeps_the_t_interval_of_few_groups(n_groups):
+    fit, exact = one_way(n_groups, 200, 1.05)
+    assert fit.params[-1] == 0
+    row = fit.summary(baseline=True).loc["intercept"]
+    assert_allclose([row.ci_lower, row.ci_upper], exact, rtol=0.02)
+
+
+@pytest.mark.parametrize("n_groups", [5, 10])
+def test_a_marginal_quantile_of_few_groups_has_nearly_the_noncentral_t_interval(n_groups):
+    """Groups so unlike are as good as single times."""
+    fit, _ = one_way(n_groups, 20, 2000.0)
+    means = fit.cohort.lower.reshape(n_groups, -1).mean(axis=1)
+    exact = noncentral_t(means, np.zeros((n_groups, 0)), [])
+    found = np.array(fit.quantile_limits(None, Q))[:, 0]
+    assert_allclose(found[[0, 0, 1, 1], [0, 1, 1, 2]], exact[[0, 0, 1, 1], [0, 1, 1, 2]], rtol=0.12)
