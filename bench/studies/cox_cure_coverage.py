@@ -19,6 +19,7 @@ DESIGNS = {  # the end of follow-up, in median times of the susceptible; and the
     "right-censored": (6.0, None),
     "ten visits": (6.0, 10),
     "three visits": (6.0, 3),
+    "one visit": (4.0, 1),
     "right-censored, short": (1.5, None),
     "ten visits, short": (1.5, 10),
     "ten visits, shorter": (0.8, 10),
@@ -40,7 +41,7 @@ def cohort(
     x, z = rng.normal(size=n), rng.integers(2, size=n)
     t = TAILS[tail](rng.exponential(size=n) / np.exp(0.5 * x))
     t[rng.logistic(size=n) < z - 1] = np.inf
-    last = end * rng.uniform(0.5, 1, n)
+    last = end * rng.uniform(0.025 if n_visits == 1 else 0.5, 1, n)
     lower, upper = np.minimum(t, last), np.where(t < last, t, np.inf)
     if n_visits is not None:
         visits = rng.uniform(0.5, 1.5, (n, n_visits)).cumsum(axis=1)

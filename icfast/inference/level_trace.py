@@ -128,7 +128,7 @@ def _borrowed(
         shift = cox.without_limit().with_open_tail(own, best.theta[at], cox.held) - best.theta[at]
     for j, combination, *rest in levels:
         level = Level(at[j], combination @ np.eye(len(best.theta))[at], *rest)
-        trace = _Trace(model, likelihood, best, level, prior * (cox.n_strata > 1))
+        trace = _Trace(model, likelihood, best, level, prior * (cox.n_strata > 1), is_rough=True)
         found = trace.points() or trace.straight()
         points += [(r, x[at] + shift, cov[np.ix_(at, at)], end) for r, x, cov, end in found]
     return points
@@ -172,13 +172,20 @@ class _Trace:
     """The profile of one level. It is held by making it the parameter j.
 
     It ends, open, where another parameter runs away. If those have profiles of their own, the
-    information of a `prior` keeps their variances finite instead.
+    information of a `prior` keeps their variances finite instead. One that `is_rough` has a last
+    hazard which may grow without end, so it accepts an unsettled point whose root has hardly risen.
     """
 
     def __init__(
-        self, model: Any, likelihood: Any, estimate: Estimate, level: Level, prior: float = 0.0
+        self,
+        model: Any,
+        likelihood: Any,
+        estimate: Estimate,
+        level: Level,
+        prior: float = 0.0,
+        is_rough: bool = False,
     ) -> None:
-        self.prior = prior
+        self.prior, self.is_rough = prior, is_rough
         self.model, self.likelihood, self.estimate = model, defined(likelihood), estimate
         (self.j, self.of_theta, self.unit, self.precise), self.is_lost = level, level.is_lost(model)
         self.held: Mask = (model.without_limit() if self.is_lost else model).held.copy()
@@ -254,7 +261,7 @@ class _Trace:
             before, last, last_cov, _ = points[-1]
             start = last + side * step * trend
             (root, theta, cov, _), is_reached = self.at(start)
-            if not is_reached:
+            if not (is_reached or (self.is_rough and root < abs(before) + 2 * rise)):
                 trend, step = np.eye(len(theta))[self.j], step / 2
                 continue
             points.append((side * root, theta, cov, 0.0))

@@ -3,6 +3,9 @@
 The interval has one finite limit, where twice the fall from the supremum is z^2, and the test of
 0 is the likelihood ratio (Heinze and Schemper 2001, Biometrics 57, discuss both). Under a robust
 variance the ratio is divided by the finite parameters' mean design effect.
+
+Where Cox's cure model takes a group to have no cure, its baseline may have absorbed that group's
+plateau. A value is then rejected only if the profile of `cure_tail`'s model rejects it too.
 """
 
 from __future__ import annotations
@@ -15,11 +18,14 @@ from typing import Any
 import numpy as np
 
 from icfast._typing import Floats, Indices
+from icfast.inference import level_profile
 from icfast.inference.corrected import source
 from icfast.inference.levels import normal_quantile
 from icfast.models.base import Model
+from icfast.models.cure.hazards import logit_design
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
+from icfast.models.limit import LEAK
 from icfast.models.recession import DAMPING, total_weight
 from icfast.optimize.active_set import maximize_holding
 from icfast.optimize.ridge import Ridge
@@ -131,12 +137,25 @@ class _Profile:
         self.supremum, self.effect = self.evaluate(theta, 0).value, design_effect(fit)
         self.solved: dict[float, Floats] = {}
         self.fall = cache(self._fall)
+        self.fit, self.is_doubted = fit, _may_be_absorbed(fit)
 
     def root_at_zero(self) -> float:
-        fall = self.fall(self.sign * self.far / self.unit)
-        return self.sign * math.sqrt(2 * np.fmax(fall, NO_FALL))  # a failed refit proves nothing
+        if (fall := self.fall(back := self.sign * self.far / self.unit)) == 1 / NO_FALL:
+            # A nonparametric baseline may not follow so long a step, so come nearer first.
+            self._own_end(normal_quantile(0.95))
+            fall = self._fall(back)
+        root = self.sign * math.sqrt(2 * np.fmax(fall, NO_FALL))  # a failed refit proves nothing
+        return level_profile.weakened(self.fit, self.j, root) if self.is_doubted else root
 
     def end(self, z: float) -> float:
+        end, profile = self._own_end(z), self.fit.variance.profile
+        if profile is None or not self.is_doubted:
+            return end
+        expand = level_profile.reported(self.fit.spec, self.j)
+        low, high = level_profile.limits(profile, expand, z * self.effect**0.5)
+        return float(np.fmin(end, low) if self.sign > 0 else np.fmax(end, high))
+
+    def _own_end(self, z: float) -> float:
         from scipy.optimize import brentq
 
         def excess(back: float) -> float:  # nearly linear, where the tail is exponential
@@ -176,7 +195,9 @@ class _Profile:
         if nearest:
             starts.append(self.solved[nearest] + (back - nearest) * self.way_back)
         start = max(starts, key=lambda theta: np.fmax(self.evaluate(theta, 0).value, -np.inf))
-        self.solved[back], fall = self._refitted(start)
+        best, fall = self._refitted(start)
+        if fall != 1 / NO_FALL:
+            self.solved[back] = best
         return fall
 
     def _refitted(self, start: Floats) -> tuple[Floats, float]:
@@ -184,6 +205,16 @@ class _Profile:
         optimum = maximize_holding(self.evaluate, start, self.held, **limits)
         fall = (self.supremum - optimum.value) / self.effect
         return optimum.params, min(max(fall, NO_FALL), 1 / NO_FALL)
+
+
+def _may_be_absorbed(fit: Fitted) -> bool:
+    """Whether this is Cox's cure model, and some subjects' odds of cure run to 0."""
+    model, limit = fit.spec, fit.spec.limit
+    if model.has_density or fit.variance.profile is None or "cure" not in model.encoding.predictors:
+        return False
+    assert limit is not None
+    travelled = (fit.estimate.theta - model.rough_start())[limit.at] @ limit.directions
+    return bool((logit_design(model, fit.cohort) @ travelled < -LEAK * abs(travelled).max()).any())
 
 
 def design_effect(fit: Fitted) -> float:

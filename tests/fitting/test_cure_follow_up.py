@@ -205,3 +205,17 @@ def test_a_plateau_that_coxs_baseline_absorbs_does_not_reverse_an_effect(seed):
     assert row.ci_lower < 0.5 < row.ci_upper and row.p_value > 0.05
     low, high = fit.cure_limits([[0], [1]], cure=[[0], [1]])
     assert np.all((low < [0.269, 0.45]) & (high > [0.269, 0.45]))
+
+
+@pytest.mark.parametrize("seed", [3, 26, 27, 34, 53, 220, 242])
+def test_a_plateau_that_coxs_baseline_absorbs_does_not_bound_the_odds_of_cure(seed):
+    """Cox's own likelihood excludes the truth, or cannot be refitted at 0, in these cohorts."""
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=300)
+    cured = rng.random(300) < 1 / (1 + np.exp(1 - 0.8 * x))
+    time = np.where(cured, np.inf, (rng.exponential(size=300) / np.exp(0.5 * x)) ** (1 / 1.5))
+    visit = rng.uniform(0.1, 4, 300)
+    bounds = np.where(time < visit, 0, visit), np.where(time < visit, visit, np.inf)
+    row = icfast.fit(*bounds, x, cure=x, family="cox").summary(baseline=True).iloc[-1]
+    assert np.isinf(row.coef) and row.ci_lower < 0.8 < row.ci_upper and abs(row.z) < 4
+    assert (row.p_value > 0.05) == (row.ci_lower < 0 < row.ci_upper)
