@@ -95,3 +95,29 @@ def test_the_order_of_the_rows_does_not_choose_between_maxima(seed, highest):
 
 def test_an_infinite_coefficient_whose_refit_fails_is_saved():
     assert extensions.outcome(400565, *draw_model(400565)) == "illness_death fitted"
+
+
+def shuffled(seed):
+    rows, *model = extensions.awkward_case(seed, *draw_model(seed))
+    n = len(rows["lower"])
+    orders = np.arange(n), *(np.random.default_rng(k).permutation(n) for k in range(1, 5))
+    return [(extensions.take(rows, order), *model) for order in orders]
+
+
+def test_a_spike_on_a_very_narrow_interval_is_treated_as_on_an_exact_time():
+    rows, *model = (cases := shuffled(448))[0]
+    is_narrow = np.isclose(rows["lower"], rows["upper"], rtol=1e-9, atol=0)
+    exact = rows | {"lower": np.where(is_narrow, rows["upper"], rows["lower"])}
+    expected = extensions.fit_rows(exact, *model).params
+    for case in cases:
+        np.testing.assert_allclose(extensions.fit_rows(*case).params, expected, rtol=1e-6)
+
+
+def test_intervals_that_meet_at_a_point_are_refused_in_any_order():
+    for case in shuffled(400261):
+        with pytest.raises(icfast.ConvergenceError, match="meet at one"):
+            extensions.fit_rows(*case)
+
+
+def test_a_spike_that_only_rounding_stops_is_no_maximum():
+    assert keywords.outcome(703225, "lognormal", "aft").startswith("refused")

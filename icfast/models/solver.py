@@ -32,6 +32,7 @@ WARM_TOLERANCE = 1e-7
 QUADRATURE_TOLERANCE = 1e-5  # a step of this size leaves an error below that of an integral
 MANY_EPISODES = 100_000  # from which that spares a pass, at the cost of an error's sixth digit
 GUESS_EVERY = 4  # a Hessian from one tile in this many costs a gradient, and saves several
+FINEST = 1e-21  # one row's variance, whose root leaves a residual only five digits above rounding
 WIDE = 60  # parameters from which a dozen gradients cost less than three Hessians
 
 Bounds = tuple[Mask, Mask] | None  # the parameters that may not be negative, and those held
@@ -133,9 +134,16 @@ class Solver:
         if self.control.ridge:
             return self.rough_estimate(optimum.params, optimum.value)
         cov = optimum.point.covariance() if optimum.converged else None
-        if cov is None or is_flat(cov, optimum):
+        if cov is None or is_flat(cov, optimum) or self._is_spike(cov):
             raise NotConverged(optimum.params, likelihood)
         return Estimate(optimum.params, cov, optimum.value, self.n_iter)
+
+    def _is_spike(self, cov: Floats) -> bool:
+        """Whether a curve has closed in on some exact times, until the rounding of their logarithms
+        stopped it."""
+        least = FINEST / (self.subject_weight * self.n_rows)
+        is_fine = any(0 < variance < least for variance in cov.diagonal().tolist())
+        return is_fine and self.likelihood.cohort.positive
 
     def rough_estimate(self, theta: Floats, value: float) -> Estimate:
         """Under a ridge, any point that was reached serves, and needs no covariance."""

@@ -164,8 +164,8 @@ class MultiStateModel(ParametricModel):
 
     def _spikes(self, theta: Floats, cohort: Cohort) -> Mask:
         """(transitions, strata): which hazards have shrunk onto a few exact times, where the
-        likelihood has no bound."""
-        is_exact, times = cohort.lower == cohort.upper, cohort.lower
+        likelihood has no bound. An interval no wider than such a spike counts as exact."""
+        is_exact, times = cohort.lower >= cohort.upper * (1 - 1 / SPIKE), cohort.upper
         if cohort.exit is not None and cohort.died is not None:
             is_exact, times = is_exact | (cohort.died > 0), np.where(is_exact, times, cohort.exit)
         inputs, times = self.inputs(theta, cohort)[:, is_exact], times[is_exact]
