@@ -39,6 +39,7 @@ def cohort(
 ) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(seed)
     x, z = rng.normal(size=n), rng.integers(2, size=n)
+    x = z if n_visits == 1 else x  # the hardest case, in which one arm acts on both parts
     t = TAILS[tail](rng.exponential(size=n) / np.exp(0.5 * x))
     t[rng.logistic(size=n) < z - 1] = np.inf
     last = end * rng.uniform(0.025 if n_visits == 1 else 0.5, 1, n)
@@ -63,8 +64,10 @@ def replicate(
     table, truth = fit.summary(baseline=True).iloc[[0, -1]], [0.5, 1.0]
     errors, covers = table.coef - truth, (table.ci_lower <= truth) & (truth <= table.ci_upper)
     (low,), (high,) = fit.cure_limits([0], cure=[0], **first)
-    below, above = fit.survival_limits([0], 1.0, cure=[0], **first)
-    curve = below.item() <= (1 + FRACTION) / 2 <= above.item()
+    curve = np.nan
+    with suppress(ValueError):  # at an infinite estimate the curve may have no interval
+        below, above = fit.survival_limits([0], 1.0, cure=[0], **first)
+        curve = below.item() <= (1 + FRACTION) / 2 <= above.item()
     return [*errors, *covers, curve, low <= FRACTION <= high, low == 0, high - low]
 
 
@@ -84,7 +87,7 @@ def main() -> None:
             with suppress(icfast.ConvergenceError):
                 rows.append(replicate(seed, design, layout, args.family, tail))
         errors, covers = np.split(np.array(rows, float), [2], axis=1)
-        means = "".join(f"{x:10.3f}" for x in [*np.nanmedian(errors, 0), *covers.mean(axis=0)])
+        means = "".join(f"{x:10.3f}" for x in [*np.nanmedian(errors, 0), *np.nanmean(covers, 0)])
         print(f"{layout:8}{design:22}{tail:12}{len(rows):10}{means}", flush=True)
 
 
