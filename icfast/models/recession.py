@@ -44,6 +44,7 @@ def find_limit(
         if model.closes_in(theta, likelihood.cohort):  # going further would only climb rounding
             failure.perfect = theta
             return None
+        failed: tuple[list[int], float] = [], -np.inf  # what was last held, and the value there
         for flat in FLAT:
             theta, point = _level_off(likelihood, theta, model.held, DAMPING * weight)
             if abs(point.value) < NO_LOSS * weight or model.closes_in(theta, likelihood.cohort):
@@ -52,7 +53,9 @@ def find_limit(
             if not point.is_finite() or (failure.falling and model.n_strata == 1):
                 return None
             limit = known.with_more(*_flat_directions(point.information, model.held, flat * weight))
-            limited = model
+            if limit.at.tolist() == failed[0] and point.value <= failed[1] + point.rounding:
+                continue
+            limited, failed = model, (limit.at.tolist(), point.value)
             if len(limit.at):
                 signs = _signs(model, likelihood, theta, limit, point.value - NO_LOSS * weight)
                 limited = replace(model, limit=limit._replace(signs=signs))

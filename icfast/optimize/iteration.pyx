@@ -16,6 +16,7 @@ cnp.import_array()
 cdef double NOISE_CEILING = 1e-5  # steps that stop shrinking below this are rounding error
 cdef double LONGEST_STEP = 20.0
 cdef double SINGULAR = 1e7  # a parameter's size, from which damping may be due to rounding alone
+cdef double UNMOVED = 1e-9
 cdef int STUCK_STEPS = 6  # that promise a gain and give none, after which derivatives are noise
 
 
@@ -49,7 +50,10 @@ def iterate(evaluate, params, point, max_iter, double tolerance, max_flat, bint 
             not undamped and size < 0.01 and abs(params).max() > SINGULAR
         )
         n_stuck = n_stuck + 1 if is_stuck else 0
-        if n_stuck > STUCK_STEPS:
+        # After a step that hardly moved, the next search would only repeat this one.
+        if n_stuck > STUCK_STEPS or (
+            is_stuck and rise <= rounding and relative_size(found[0] - params, params) < UNMOVED
+        ):
             break
         # A quadratic gains half of `gain`. Gaining more, time and again, marks an exponential
         # wall, along which Newton's steps are too short.

@@ -23,6 +23,7 @@ QUADRATIC = 1.4  # falls within this factor of a quadratic's spare the search
 HOPELESS = 60.0  # a fall in log-likelihood from which no start is tried
 REJECTED = 1.92  # a fall that a likelihood-ratio test rejects at the 5% level
 GAIN = 1e-6  # less is the same maximum
+MOST_LOST = 3  # points in a row without a maximum, after which a profile is given up
 RIPPLE = 1e-5  # the error of a point on a profile
 
 
@@ -105,7 +106,7 @@ def trace_profile(
 
     `move(params, value)` is the start at that value, from the solution at the one before.
     """
-    best, params = origin.value, origin.params
+    best, params, n_lost = origin.value, origin.params, 0
     held = np.arange(len(params)) == j
     for value in grid:
         result = maximize_holding(evaluate, move(params, value), held, max_iter=25, tolerance=1e-3)
@@ -113,5 +114,6 @@ def trace_profile(
             return
         params, best = result.params, max(best, result.value)
         yield Optimum(params, result.point.value, result.point, result.n_iter, False)
-        if result.value < best - depth:
+        n_lost = 0 if result.converged else n_lost + 1
+        if result.value < best - depth or n_lost == MOST_LOST:
             return
