@@ -121,3 +121,7 @@ def test_intervals_that_meet_at_a_point_are_refused_in_any_order():
 
 def test_a_spike_that_only_rounding_stops_is_no_maximum():
     assert keywords.outcome(703225, "lognormal", "aft").startswith("refused")
+
+
+def test_a_survival_that_rounds_to_its_bound_has_an_interval_along_the_spread():
+    assert keywords.outcome(900972, "weibull", "aft") == "fitted"

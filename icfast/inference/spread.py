@@ -75,6 +75,7 @@ def half_widths(
         squares = squares + np.where(np.isnan(own), 0.0, own**2 - wald**2)
     bias = gradient @ fit.spreads.bias
     found = np.sqrt(np.maximum(squares, 0.0)) + np.array([bias, -bias])
+    found = np.where(np.isfinite(centre) & ~np.isnan(found), found, wald)  # not at a range's end
     return np.maximum(found, wald if _errs_too(fit) else 0.0)
 
 
