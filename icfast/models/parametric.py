@@ -118,7 +118,9 @@ class ParametricModel(Model):
             times, link = self.distribution(estimate, rows), "log" if self.positive else "identity"
             name = self.baseline.time_name
             values += [(f"median {name}", link, times.quantile(0.5))]
-            values += [(f"mean {name}", link, times.mean())]
+            # Along an imprecise frailty's profile, a double integral is too slow for a printout.
+            if estimate.effects is None or estimate.effects.restricted is None:
+                values += [(f"mean {name}", link, times.mean())]
         for s, suffix in enumerate([f" [{label}]" for label in labels] if labels else [""]):
             for name, link, by_stratum in values:
                 found.setdefault(link, {})[name + suffix] = by_stratum[s]
