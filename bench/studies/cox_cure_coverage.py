@@ -64,10 +64,8 @@ def replicate(
     table, truth = fit.summary(baseline=True).iloc[[0, -1]], [0.5, 1.0]
     errors, covers = table.coef - truth, (table.ci_lower <= truth) & (truth <= table.ci_upper)
     (low,), (high,) = fit.cure_limits([0], cure=[0], **first)
-    curve = np.nan
-    with suppress(ValueError):  # at an infinite estimate the curve may have no interval
-        below, above = fit.survival_limits([0], 1.0, cure=[0], **first)
-        curve = below.item() <= (1 + FRACTION) / 2 <= above.item()
+    below, above = fit.survival_limits([0], 1.0, cure=[0], **first)
+    curve = below.item() <= (1 + FRACTION) / 2 <= above.item()
     return [*errors, *covers, curve, low <= FRACTION <= high, low == 0, high - low]
 
 
@@ -87,7 +85,7 @@ def main() -> None:
             with suppress(icfast.ConvergenceError):
                 rows.append(replicate(seed, design, layout, args.family, tail))
         errors, covers = np.split(np.array(rows, float), [2], axis=1)
-        means = "".join(f"{x:10.3f}" for x in [*np.nanmedian(errors, 0), *np.nanmean(covers, 0)])
+        means = "".join(f"{x:10.3f}" for x in [*np.nanmedian(errors, 0), *np.mean(covers, 0)])
         print(f"{layout:8}{design:22}{tail:12}{len(rows):10}{means}", flush=True)
 
 

@@ -91,8 +91,7 @@ def trial(rng: np.random.Generator, n: int, design: str, part: str, shape: float
             np.array(curve.restricted_mean_limits(HORIZON)),
         ]
         true.append(truth.restricted_mean(HORIZON))
-        d = curve.distribution()
-        found = [d.survival(TIMES), d.quantile(0.5), d.restricted_mean(HORIZON)]
+        found = [curve.survival(TIMES), curve.quantile(0.5), curve.restricted_mean(HORIZON)]
     return np.vstack([limits, true, np.concatenate(found, axis=None)])
 
 

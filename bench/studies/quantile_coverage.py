@@ -3,7 +3,8 @@
     python -m bench.studies.quantile_coverage [--replicates 2000] [--sizes 20 40 60]
 
 Events are known to the day. Under "window" the origin is known only to 1 to 14 days; "covariates"
-adds four that have no effect; and under "one visit" each subject is seen once.
+adds four that have no effect; under "one visit" each subject is seen once; and "weights" and
+"clusters" call for a robust variance. The generalised gamma is fitted to gamma times.
 """
 
 import argparse
@@ -19,8 +20,9 @@ FAMILIES = {
     "gamma": stats.gamma(4, scale=1.4),
     "weibull": stats.weibull_min(2, scale=6),
     "lognormal": stats.lognorm(0.5, scale=5),
+    "gengamma": stats.gamma(4, scale=1.4),
 }
-DESIGNS = "day", "window", "covariates", "one visit"
+DESIGNS = "day", "window", "covariates", "one visit", "weights", "clusters"
 Q = np.array([0.05, 0.5, 0.95])
 
 
@@ -32,6 +34,11 @@ def replicate(seed: int, family: str, design: str, n: int, quantiles: np.ndarray
         time, options = time + width * rng.random(n), {"origin_window": (0 * width, width)}
     if design == "covariates":
         options, new = {"X": rng.normal(size=(n, 4))}, np.zeros((1, 4))
+    if design == "weights":
+        options = {"sampling_weights": rng.lognormal(2, 0.5, n)}
+    if design == "clusters":  # pairs, of which half share their time
+        options = {"cluster": (pair := np.arange(n) // 2)}
+        time = np.where(pair % 2, time[2 * pair], time)
     bounds = np.floor(time), np.floor(time) + 1
     if design == "one visit":
         visit = rng.uniform(0.5, 12, n)

@@ -31,6 +31,7 @@ from icfast.models.semiparametric.support import covering
 
 KNOTS = 256  # and one for each jump that is no exact time, as those errors are rougher
 MOST_KNOTS = 1536
+SLIGHT = 1e-12  # of the whole information
 MOST_JOINT = 4 * MOST_KNOTS
 PAIRS = 1 << 21  # of knots summed at once, which bounds the memory
 
@@ -179,12 +180,10 @@ class KnotErrors:
                 for j in range(size):
                     matrix[j] += information.coupled(basis[:, [j]].toarray()[:, 0]) @ basis
             try:
-                self.inverse = inverse = np.linalg.inv(matrix)
-            except np.linalg.LinAlgError:
-                raise ValueError(
-                    "The data say nothing of some of the baseline's jumps, as when an estimate is "
-                    "infinite, so the curve has no confidence interval. Use fewer covariates."
-                ) from None
+                inverse = np.linalg.inv(matrix)
+            except np.linalg.LinAlgError:  # jumps of which the data say nothing get a vast variance
+                inverse = np.linalg.inv(matrix + SLIGHT * (1 + matrix.trace()) * np.eye(size))
+            self.inverse = inverse
             self.falls = inverse @ (basis.T @ information.border[span])
             self.cov, self.cov_with_theta = inverse, np.zeros(self.falls.shape)
             # The scores of a stratum's only cluster add up to 0, and so have no spread.

@@ -17,7 +17,7 @@ import numpy as np
 from icfast._typing import Floats, Indices, Mask
 from icfast.distributions.base import Distribution
 from icfast.inference.levels import tail_probabilities
-from icfast.inference.one_sided import design_effect
+from icfast.inference.wald import design_effect
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.new_rows import NewRows
 from icfast.models.estimate import Estimate

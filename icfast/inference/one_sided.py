@@ -21,6 +21,7 @@ from icfast._typing import Floats, Indices
 from icfast.inference import level_profile
 from icfast.inference.corrected import source
 from icfast.inference.levels import normal_quantile
+from icfast.inference.wald import design_effect
 from icfast.models.base import Model
 from icfast.models.cure.hazards import logit_design
 from icfast.models.fitted import Fitted
@@ -215,13 +216,3 @@ def _may_be_absorbed(fit: Fitted) -> bool:
     assert limit is not None
     travelled = (fit.estimate.theta - model.rough_start())[limit.at] @ limit.directions
     return bool((logit_design(model, fit.cohort) @ travelled < -LEAK * abs(travelled).max()).any())
-
-
-def design_effect(fit: Fitted) -> float:
-    if not fit.variance.is_robust:
-        return 1.0
-    model_based, robust = fit.estimate.cov.diagonal(), fit.variance.cov.diagonal()
-    if (model_based > 0).any():
-        return float(np.mean(robust[model_based > 0] / model_based[model_based > 0]))
-    weights = None if fit.rows is None else fit.rows.sampling_weights
-    return 1.0 if weights is None else float(weights @ weights / weights.sum())

@@ -14,7 +14,7 @@ import numpy as np
 from icfast.inference import between_within
 from icfast.inference.bias import FEW_OUTCOMES
 from icfast.inference.estimation import restricted_loglik
-from icfast.inference.one_sided import design_effect
+from icfast.inference.wald import design_effect
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import MANY_LEVELS
 from icfast.inputs.matrices import CodedMatrix

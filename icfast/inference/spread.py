@@ -26,6 +26,7 @@ from icfast._kernels.base.quadratic import Quadratic
 from icfast._typing import Floats
 from icfast.inference import level_profile
 from icfast.inference.levels import normal_quantile, t_quantile
+from icfast.inference.wald import design_effect
 from icfast.inputs.cohort import Cohort
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
@@ -65,29 +66,38 @@ def half_widths(
     What each spread changes adds in squares (Zou and Donner 2008, Statistics in Medicine 27).
     """
     assert fit.spreads is not None
+    (centre, gradient), stretch = expand(fit.estimate.theta), np.ones(())
+    if fit.variance.is_robust:  # the profile then gives only the proportions of the interval
+        variance = np.einsum("...j,...j", gradient @ fit.estimate.cov, gradient)
+        plain = normal_quantile(level) * np.sqrt(design_effect(fit) * variance)
+        stretch = np.where(plain * wald > 0, wald / plain, 1.0)
+        wald, df, added = wald / stretch, np.full(df.shape, np.inf), np.zeros(())
     # The root at which a normal mean with these degrees of freedom has Student's interval.
     z = np.sqrt(df * np.log1p(t_quantile(level, df) ** 2 / df))
-    z, squares = np.where(df < np.inf, z, normal_quantile(level)), wald**2
-    centre, gradient = expand(fit.estimate.theta)
+    z, squares, widest = np.where(df < np.inf, z, normal_quantile(level)), wald**2, wald
     for profile in fit.spreads.profiles:
         low, high = _limits(profile, expand, z, added)
         own = np.maximum([centre - low, high - centre], 0.0)
         squares = squares + np.where(np.isnan(own), 0.0, own**2 - wald**2)
+        widest = np.fmax(widest, own) if len(fit.spreads.profiles) > 1 else wald
     bias = gradient @ fit.spreads.bias
     found = np.sqrt(np.maximum(squares, 0.0)) + np.array([bias, -bias])
     found = np.where(np.isfinite(centre) & ~np.isnan(found), found, wald)  # not at a range's end
-    return np.maximum(found, wald if _errs_too(fit) else 0.0)
+    return stretch * np.maximum(found, widest if _errs_too(fit) else 0.0)
 
 
 def _errs_too(fit: Fitted) -> bool:
-    """Whether a value is rejected only if Wald's test rejects it too, as in `level_profile`.
+    """Whether a value is rejected only if Wald's test and each profile's reject it too.
 
-    The likelihood ratio is itself liberal with a hidden level, with few groups, and with data that
-    are nearly binary, as most events came before the first visit.
+    The likelihood ratio is itself liberal with a hidden level, with few groups, with a second
+    shape, and with data that are nearly binary, as most events came before the first visit.
     """
+    model: Any = fit.spec
+    if fit.variance.profile is not None or fit.estimate.effects is not None:
+        return True
     counts = fit.kind_counts
     is_binary = 2 * counts["left-censored"] > fit.n_obs - counts["right-censored"]
-    return is_binary or fit.variance.profile is not None or fit.estimate.effects is not None
+    return is_binary or len(model.baseline.param_names) > 2
 
 
 def _limits(
@@ -136,12 +146,13 @@ def tabulated(
 def _imprecise(fit: Fitted, rows: Cohort) -> Iterator[tuple[Floats, float]]:
     """Each such spread, as a combination of theta; and a step in it."""
     model, (theta, cov) = fit.spec, fit.estimate[:2]
-    if fit.estimate.effects or fit.correction or fit.variance.is_robust:
+    if fit.estimate.effects or fit.correction:
         return
     spreads = model.spreads(theta, rows) if model.n_strata <= MOST_SPREADS else []
     for own, slope in spreads[:MOST_SPREADS]:
         is_lost = model.limit is not None and model.limit.moves(own)
-        if (se := float(np.sqrt(own @ cov @ own))) * slope > PRECISE and not is_lost:
+        se = float(np.sqrt(design_effect(fit) * own @ cov @ own))
+        if se * slope > PRECISE and not is_lost:
             yield own, min(se, LONGEST_STEP / slope)
 
 
@@ -150,7 +161,7 @@ def _trace(fit: Fitted, likelihood: Any, own: Floats, step: float) -> Iterator[P
     j, each = (abs(own) * free).argmax(), np.eye(len(theta))
     free[j] = False
     others = (each - np.outer(each[j], own / own[j]))[:, free]  # moves that leave the spread alone
-    none = np.zeros(others.shape[1])
+    none, unit = np.zeros(others.shape[1]), design_effect(fit)
 
     def solve(start: Floats) -> Point | None:
         def evaluate(move: Floats) -> Quadratic:
@@ -162,8 +173,9 @@ def _trace(fit: Fitted, likelihood: Any, own: Floats, step: float) -> Iterator[P
         if not found.converged or (inverse := found.point.covariance()) is None:
             return None
         best = start + others @ found.params
-        value = found.value + _adjustment(likelihood, best, others, found.point.information)
-        return (own @ best, value, best, others @ inverse @ others.T) if value > -np.inf else None
+        value = found.value / unit + _adjustment(likelihood, best, others, found.point.information)
+        given = unit * others @ inverse @ others.T
+        return (own @ best, value, best, given) if value > -np.inf else None
 
     if (centre := solve(theta)) is None:
         return
@@ -204,5 +216,6 @@ def _bias(fit: Fitted, likelihood: Any) -> Floats:
             np.array([_adjustment(likelihood, at, moves, information(at)) for at in theta + step])
             for step in (-STEP * axes, STEP * axes)
         )
-        return np.nan_to_num((down - up) / (2 * STEP), posinf=0, neginf=0) @ axes
+        slopes = np.nan_to_num((down - up) / (2 * STEP), posinf=0, neginf=0)
+        return design_effect(fit) * slopes @ axes
     return 0 * theta

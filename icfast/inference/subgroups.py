@@ -18,9 +18,8 @@ from icfast._typing import Floats, Indices
 from icfast.inference.bias import fit_centres
 from icfast.inference.corrected import source
 from icfast.inference.estimation import restricted_loglik
-from icfast.inference.one_sided import design_effect
 from icfast.inference.terms import predictors
-from icfast.inference.wald import joint_test, quadratic_form
+from icfast.inference.wald import design_effect, joint_test, quadratic_form
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.design import Design
 from icfast.inputs.matrices import take_columns

@@ -19,8 +19,7 @@ from icfast.inference import random_levels, sparse_effects
 from icfast.inference.bartlett import BARTLETT, bartlett_factor
 from icfast.inference.corrected import likelihood_ratio, source
 from icfast.inference.level_profile import joint_statistic
-from icfast.inference.one_sided import design_effect
-from icfast.inference.wald import joint_test
+from icfast.inference.wald import design_effect, joint_test
 from icfast.inputs.design import Design
 from icfast.models.base import Model
 from icfast.models.fitted import Fitted

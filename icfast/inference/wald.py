@@ -11,6 +11,7 @@ import numpy as np
 
 from icfast._typing import Floats, Mask
 from icfast.inference.levels import as_ratio, t_quantile
+from icfast.models.fitted import Fitted
 
 
 def two_sided(z: Floats, df: Floats) -> Floats:
@@ -53,3 +54,14 @@ def joint_test(statistic: float, q: int, m: float = math.inf) -> dict[str, float
     f = statistic * rest / ((rest + q - 1) * q)
     test = {"statistic": statistic, "df": q, "p_value": fdtrc(q, rest, f)}
     return test | {"F": f, "df_denominator": rest}
+
+
+def design_effect(fit: Fitted) -> float:
+    """The mean one, by which a robust fit's log-likelihood is divided (Rao and Scott 1981)."""
+    if not fit.variance.is_robust:
+        return 1.0
+    model_based, robust = fit.estimate.cov.diagonal(), fit.variance.cov.diagonal()
+    if (model_based > 0).any():
+        return float(np.mean(robust[model_based > 0] / model_based[model_based > 0]))
+    weights = None if fit.rows is None else fit.rows.sampling_weights
+    return 1.0 if weights is None else float(weights @ weights / weights.sum())

@@ -298,7 +298,7 @@ class ParametricModel(Model):
         layout, each = self.layout, np.eye(len(theta))
         if not self.baseline.spread_slope(0.0):
             return []
-        found = each[layout.split(np.arange(len(theta)))[1][:, 1]]
+        found = each[(shapes := layout.split(np.arange(len(theta)))[1])[:, 1]]
         for block, at in (pair for pair in layout.blocks() if pair[0].input == 1):
             rows = self.covariate_rows(cohort)
             design = self.standardise(block.of(rows), block.columns.start)
@@ -308,7 +308,9 @@ class ParametricModel(Model):
                 found = found + design[first] @ each[at]
             else:
                 found = found + np.average(design, 0, rows.weights) @ each[at]
-        return [(own, self.baseline.spread_slope(own @ theta)) for own in found]
+        spreads = [(own, self.baseline.spread_slope(own @ theta)) for own in found]
+        # A second shape moves the tails too: from the lognormal to the Weibull is a step of 1.
+        return spreads + [(own, 0.5) for own in each[shapes[:, 2:].ravel()]]
 
     def cumulative_hazard_se(
         self, estimate: Estimate, cov: Floats, rows: NewRows, times: Floats, given: Floats | None

@@ -219,3 +219,10 @@ def test_a_plateau_that_coxs_baseline_absorbs_does_not_bound_the_odds_of_cure(se
     row = icfast.fit(*bounds, x, cure=x, family="cox").summary(baseline=True).iloc[-1]
     assert np.isinf(row.coef) and row.ci_lower < 0.8 < row.ci_upper and abs(row.z) < 4
     assert (row.p_value > 0.05) == (row.ci_lower < 0 < row.ci_upper)
+
+
+@pytest.mark.parametrize("seed", [46, 48])
+def test_jumps_of_which_the_data_say_nothing_leave_the_curve_open_there(seed):
+    fit = icfast.fit(**cohort(seed, 4.0, 1), family="cox")
+    low, high = np.squeeze(fit.survival_limits([0], [0.3, 1.0], cure=[0]))
+    assert high[0] - low[0] > 0.99 and low[1] < (1 + FRACTION) / 2 < high[1]

@@ -1,5 +1,7 @@
 """Predictions' intervals where the spread is imprecise, against the exact ones of normal theory."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -97,3 +99,26 @@ def test_a_marginal_quantile_of_few_groups_has_nearly_the_noncentral_t_interval(
     exact = noncentral_t(means, np.zeros((n_groups, 0)), [])
     found = np.array(fit.quantile_limits(None, Q))[:, 0]
     assert_allclose(found[[0, 0, 1, 1], [0, 1, 1, 2]], exact[[0, 0, 1, 1], [0, 1, 1, 2]], rtol=0.12)
+
+
+def test_a_robust_interval_has_the_profiles_proportions_whatever_the_weights_scale():
+    t = np.random.default_rng(3).lognormal(size=25)
+    plain, *robust = (
+        np.log(icfast.fit(t, t, family="lognormal", sampling_weights=w).quantile_limits(None, 0.95))
+        for w in (None, np.ones(25), np.full(25, 40.0))
+    )
+    estimate = np.log(t).mean() + stats.norm.ppf(0.95) * np.log(t).std()
+    ours, theirs = (np.divide(*np.ravel(ends - estimate)) for ends in (robust[0], plain))
+    assert_allclose(*robust, rtol=1e-6)
+    assert -0.7 < theirs < 0 and ours == pytest.approx(theirs, abs=0.1)
+
+
+def test_the_generalised_gammas_outer_percentiles_cover():
+    """Wald's intervals cover 0.88."""
+    rng, truth, covers = np.random.default_rng(0), stats.gamma(4).ppf([0.05, 0.95]), []
+    for _ in range(100):
+        t = rng.gamma(4, size=30)
+        with suppress(icfast.ConvergenceError):
+            low, high = icfast.fit(t, t, family="gengamma").quantile_limits(None, [0.05, 0.95])
+            covers.append((low < truth) & (truth < high))
+    assert len(covers) > 80 and np.mean(covers) > 0.93

@@ -123,7 +123,7 @@ class Baseline(ABC):
 
     def spread_slope(self, second: float) -> float:
         """About how far the log of the times' spread moves with the second input, for a family
-        that has no other shape; otherwise 0."""
+        of one or two shapes; otherwise 0."""
         return 0.0
 
     @property

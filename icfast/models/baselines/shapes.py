@@ -158,6 +158,9 @@ class GenGammaBaseline(_ShapeBaseline):
     def scale_signs(self, second: Floats) -> Floats:
         return np.ones(len(second))
 
+    def spread_slope(self, second: float) -> float:
+        return 1.0
+
     def kernel(self) -> GenGammaRows:
         return GenGammaRows(self.unit)
 
