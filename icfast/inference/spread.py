@@ -11,7 +11,8 @@ the products of their scores, it adds -log|B / J| / 2, to first order. Its signe
 shifted by its mean (DiCiccio and Martin 1991, Biometrika 78). For normal times these give the
 restricted likelihood, and nearly the exact noncentral t intervals. The same
 adjustment's slope gives the bias of the location (Kosmidis and Lunardon 2024, JRSS B 86), which
-skewed times have, and by which each interval is moved.
+skewed times have, and by which each interval is moved. With many covariates to few events the
+variance gains terms of the order of that bias squared, so we add the square, by a rule of our own.
 """
 
 from __future__ import annotations
@@ -81,7 +82,7 @@ def half_widths(
         squares = squares + np.where(np.isnan(own), 0.0, own**2 - wald**2)
         widest = np.fmax(widest, own) if len(fit.spreads.profiles) > 1 else wald
     bias = gradient @ fit.spreads.bias
-    found = np.sqrt(np.maximum(squares, 0.0)) + np.array([bias, -bias])
+    found = np.sqrt(np.maximum(squares, 0.0) + (z * bias) ** 2) + np.array([bias, -bias])
     found = np.where(np.isfinite(centre) & ~np.isnan(found), found, wald)  # not at a range's end
     return stretch * np.maximum(found, widest if _errs_too(fit) else 0.0)
 
