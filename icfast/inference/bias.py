@@ -202,9 +202,12 @@ def _has_many_jumps(fit: Fitted) -> bool:
     left at its maximum likelihood, as in other packages, unless jumps that move bias it grossly."""
     if not (bias := 1 / fit.variance.shrinkage - 1) or fit.spec.limit is not None:
         return False
-    if fit.spec.n_strata < 2 and not (bias > GROSS and jumps_can_move(fit.spec, fit.cohort)):
-        return False
-    return bool(bias * count_events(fit.cohort) ** 0.5 > 1)
+    cohort, root = fit.cohort, count_events(fit.cohort) ** 0.5
+    if fit.spec.n_strata < 2:
+        are_scattered = len(np.unique(cohort.upper[cohort.upper < np.inf])) > root
+        if not (bias > GROSS and are_scattered and jumps_can_move(fit.spec, cohort)):
+            return False
+    return bool(bias * root > 1)
 
 
 def _shrunk(fit: Fitted) -> Fitted:
