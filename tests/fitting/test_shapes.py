@@ -41,6 +41,7 @@ def test_every_option_at_once_maximises_the_stated_likelihood(family):
     rng, n = np.random.default_rng(1), 600
     lower, upper, X = visit_cohort(n, 3, seed=2, scale=30.0)
     counts, offset, strata = rng.integers(0, 4, n), rng.normal(0, 0.2, n), rng.integers(0, 2, n)
+    counts *= 4  # so that every spread is precise, and the intervals are Wald's
     entry = np.where(lower > 3, rng.choice([0, 3], n), 0)
     cutoff = np.where((upper < 90) & (rng.random(n) < 0.2), 90, np.inf)
     rows = {"offset": offset, "strata": strata, "ancillary": X[:, 2:]}
