@@ -27,6 +27,7 @@ DESIGNS = (
     "70% exact",
     "right-censored",
     "entry",
+    "entry, fixed steps",
     "clusters",
 )
 
@@ -44,6 +45,8 @@ def visit_times(rng: np.random.Generator, n: int, design: str) -> np.ndarray:
         return np.arange(1, 10)[:, None] + rng.uniform(-0.02, 0, (9, n))
     if design == "shared grid":
         return np.where(rng.random((9, n)) < 0.7, np.arange(1.0, 10)[:, None], 0.0)
+    if design == "entry, fixed steps":
+        return np.arange(3.0, 13, 3)[:, None] + rng.normal(0, 0.1, (4, n))
     if design == "frequent visits":
         return rng.uniform(0.1, 0.4, (40, n)).cumsum(axis=0)
     return rng.uniform(0.5, 2, (6, n)).cumsum(axis=0)
@@ -52,7 +55,8 @@ def visit_times(rng: np.random.Generator, n: int, design: str) -> np.ndarray:
 def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray, shape=1.5) -> dict:
     """The cumulative hazard is exp(x'coef) (t / 5)^shape."""
     data: dict = {"X": np.c_[rng.standard_normal(n), rng.random(n) < 0.5]}
-    entry, luck = rng.uniform(0, 4, n) * (design == "entry"), rng.exponential(size=n)
+    has_entry = design.startswith("entry")
+    entry, luck = rng.uniform(0, 4, n) * has_entry, rng.exponential(size=n)
     if design == "clusters":  # of four, who often share their luck
         data["cluster"] = np.arange(n) // 4
         luck = np.where(rng.random(n) < 0.6, luck[4 * data["cluster"]], luck)
@@ -66,7 +70,7 @@ def cohort(rng: np.random.Generator, n: int, design: str, coef: np.ndarray, shap
     proportion = {"70% exact": 0.7, "scans, 5% exact": 0.05}.get(design, 0.0)
     exact = (rng.random(n) < proportion) & (upper < np.inf)
     data |= {"lower": np.where(exact, time, lower), "upper": np.where(exact, time, upper)}
-    return data | ({"entry": entry} if design == "entry" else {})
+    return data | ({"entry": entry} if has_entry else {})
 
 
 def trial(rng: np.random.Generator, n: int, design: str, part: str, shape: float) -> np.ndarray:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@np.errstate(invalid="ignore")  # an estimate may be infinite
+@np.errstate(invalid="ignore", divide="ignore")  # an estimate may be infinite, or at a bound
 def table(fit: Fitted, level: float, baseline: bool) -> pd.DataFrame:
     from icfast.inference.tables import Table
 

@@ -15,7 +15,7 @@ from icfast._typing import Floats, Indices
 from icfast.inference import bends
 from icfast.inference.averages import Averages, Means
 from icfast.inference.baseline_intervals import refuse_beyond_follow_up
-from icfast.inference.baseline_rows import SegmentRows, excess
+from icfast.inference.baseline_rows import STEP, SegmentRows, excess
 from icfast.inference.baseline_weights import (
     across_gaps,
     area_weights,
@@ -45,8 +45,9 @@ class BaselineTerms:
         )
         self.by_theta: Any = 0.0
         self.bridged: Any = 0.0  # what spanning the gaps adds to the plain areas
+        self.lift: Any = 0.0  # what a smooth curve would add to them, under delayed entry
         self.gradient: dict[int, Any] = defaultdict(float)  # by segment, as are the next two
-        self.mass: dict[int, Any] = defaultdict(float)
+        self.survival: dict[int, Any] = defaultdict(float)
         self.areas: dict[int, Floats] = {}  # the weights of the levels, in a restricted mean
         # By segment, and then time: the five values under the baseline's limits at that time.
         self.at_time: dict[int, Any] = defaultdict(float)
@@ -74,8 +75,10 @@ class BaselineTerms:
                 self.at_changes[segment, time] += setting * own
         if self.is_area:
             curve = _spread(part, levels, shares @ survival)
-            self.mass[segment] += setting * np.diff(curve)
+            self.survival[segment] += setting * curve
             self.bridged += setting[:, 0] * (across_gaps(part.curve, t) @ curve)
+            smooth = part.curve.smooth.area(-np.inf, t, part.shift)
+            self.lift += setting[:, 0] * np.nan_to_num(shares @ (smooth - values))
         if not self.is_area or (is_unseen(part.curve, t) and part.fit.spec.positive):
             ends, area = (
                 part.survival_at_limits(np.array([t]), self.level) @ shares,
@@ -90,7 +93,9 @@ class BaselineTerms:
 
     def placing_variance(self, mix: Floats) -> Any:
         return sum(
-            placing_variance(self.band.curve(segment), weights, mix @ self.mass[segment])
+            placing_variance(
+                self.band.curve(segment), weights, mix @ np.diff(self.survival[segment])
+            )
             for segment, weights in self.areas.items()
         )
 
@@ -102,12 +107,39 @@ class BaselineTerms:
         if self.at_changes:
             squares = squares + excess((mix @ np.array([*self.at_changes.values()])).T).sum(axis=-1)
         if self.areas:
-            biases: Any = sum(
-                bends.biases(self.band.curve(segment), mix @ mass, self.t)
-                for segment, mass in self.mass.items()
-            )
-            squares = squares + normal_quantile(self.level) ** 2 * bends.largest_square(biases)
+            lift = normal_quantile(self.level) * mix @ self.lift.clip(0)
+            squares = squares + np.maximum([-lift, lift], 0.0) ** 2
         return squares
+
+    @np.errstate(all="ignore")
+    def bent(self, mix: Floats, estimate: Floats, ends: Floats, null: float | None) -> Floats:
+        """The `ends` of intervals, with allowance for the curve's `bends`.
+
+        They bias a contrast, whose `null` value is given, mostly in proportion to its size. That
+        part only scales the interval, so it costs the test of no effect nothing.
+        """
+        if not self.areas:
+            return ends
+        biases = self._bends(1.0)[1:] @ mix.T
+        if null is not None:
+            up, down = (self._bends(1 + step) for step in (STEP, -STEP))
+            if null:  # a ratio compares logarithms
+                up, down = (np.vstack([np.log(x[0]), np.log1p(x[1:] / x[0])]) for x in (up, down))
+            change = (up - down).sum(axis=1)
+            gains = np.nan_to_num(change[1:] / change[0], posinf=0.0, neginf=0.0)[:, None]
+            biases -= gains * (estimate - null)
+            scaled = [ends, *(ends + gain * (ends - null) for gain in gains.clip(-1))]
+            ends = np.array([np.fmin.reduce(scaled)[0], np.fmax.reduce(scaled)[1]])
+        return bends.widened(estimate, ends[0], ends[1], biases, normal_quantile(self.level))
+
+    def _bends(self, risk: float) -> Any:
+        """(1 + smooth curves, settings): the areas and their biases, at this relative risk."""
+        total: Any = 0.0
+        for segment, own in self.survival.items():
+            own = own[:, :1] * (own / own[:, :1].clip(1e-300)) ** risk
+            biases = bends.biases(self.band.curve(segment), own, self.t)
+            total += np.vstack([own @ self.areas[segment], biases])
+        return total
 
 
 class SemiparametricAverages(Averages):

@@ -116,9 +116,10 @@ class SemiparametricIntervals:
             below = np.nan_to_num(below / step[:, None])
             below[abs(below) < 1e-6] = 0.0
         mean, half_width, squares, at_start = self._ratio(part, above, below, start, True)
-        mass = -np.diff(part.survival(np.arange(above.shape[1]))) / at_start.clip(1e-100)[:, None]
-        bias = bends.largest_square(bends.biases(part.curve, mass, t, start))
-        squares += normal_quantile(self.level) ** 2 * bias
+        survival = part.survival(np.arange(above.shape[1])) / at_start.clip(1e-100)[:, None]
+        bias = bends.largest_square(bends.biases(part.curve, survival, t, start))
+        lift = np.fmax(part.curve.smooth.area(start, t, part.shift) - zero - mean, 0.0)
+        squares += normal_quantile(self.level) ** 2 * np.array([bias, bias + lift**2])
         link = "logit" if is_bounded else "identity"
         low, high = zero + span * _widened(mean / span, half_width / span, squares / span**2, link)
         if (

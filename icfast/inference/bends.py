@@ -5,6 +5,7 @@ standard error. So smooth curves are fitted to the same rows, and the area betwe
 chords is a bias that the interval allows for, by adding its square to the variance (Armstrong and
 Kolesar 2020, Quantitative Economics 11). The curves are Weibull's and the lognormal, which differ
 most in how events begin, each with its spread a standard error up and down. That choice is our own.
+A row with more hazard bends more, by what an exponential curve would.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import numpy as np
 
 from icfast._typing import Floats
 from icfast.inference.baseline_weights import is_unseen
+from icfast.inference.levels import normal_quantile
 from icfast.inference.turnbull import CurveBand
 from icfast.inference.visit_windows import Tally
 from icfast.inputs.cohort import Cohort
@@ -32,26 +34,49 @@ from icfast.models.families import choose_family
 FAMILIES = ("weibull", "lognormal")
 N_CURVES = 2 * len(FAMILIES)
 POINTS = 512  # by rank and by time, to which the visits are thinned; no wide gap is lost
+SOME = np.arange(0.5, 16) / 16  # the quantiles of the rows that stand for all
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
 class _Table(NamedTuple):
     times: Floats
-    areas: Floats  # (smooth curves, times): the running area above the chords
-    falls: Floats  # (smooth curves, jumps): the probability that goes with that area
+    # (smooth curves, 3, times). Running sums over the gaps: of the area above the chord, of the box
+    # that holds every curve, and of that box times the hazard that accrues across it.
+    sums: Floats
+    falls: Floats  # (smooth curves, jumps): the probability that goes with those areas
+    rises: Floats  # the hazard of each jump, in the mean curve of the rows
 
 
-def biases(curve: CurveBand, mass: Floats, t: Any, start: Any = -np.inf) -> Floats:
-    """(smooth curves, rows), in the area from `start` to t. `mass` is (rows, jumps)."""
+@np.errstate(all="ignore")
+def biases(curve: CurveBand, survival: Floats, t: Any, start: Any = -np.inf) -> Floats:
+    """(smooth curves, rows), in the area from `start` to t. `survival` is (rows, levels)."""
     if curve not in _KNOWN:
         _KNOWN[curve] = _tabulate(curve)
     if (table := _KNOWN[curve]) is None:
-        return np.zeros((N_CURVES, len(mass)))
+        return np.zeros((N_CURVES, len(survival)))
     edges = np.clip(np.r_[curve.origin, curve.ends], np.c_[np.ravel(start)], np.c_[np.ravel(t)])
-    by_jump = (np.diff(np.interp(edges, table.times, area)) for area in table.areas)
-    pairs = zip(by_jump, table.falls, strict=True)
-    found = np.array([(mass * area / fall).sum(axis=-1) for area, fall in pairs])
+    ratio, found = -np.diff(np.log(survival)) / table.rises, []
+    for sums, fall in zip(table.sums, table.falls, strict=True):
+        area, box, hazard = (np.diff(np.interp(edges, table.times, own)) for own in sums)
+        more = box * (_sag(ratio * hazard / box) - _sag(hazard / box))
+        scale = -np.diff(survival) / fall
+        # A 95% interval need not reach past the box, at the middle of which the chord lies.
+        most = (scale * box).sum(axis=-1) / 2 / normal_quantile(0.95)
+        found.append((scale * (area + np.nan_to_num(more))).sum(axis=-1).clip(-most, most))
     return np.where(is_unseen(curve, t), 0.0, found)  # whose interval allows for any curve
+
+
+def _sag(hazard: Floats) -> Floats:
+    """The area between an exponential curve and its chord, as a proportion of their box."""
+    return np.where(hazard < 1e-4, -hazard / 12, 1 / hazard - 1 / np.expm1(hazard) - 0.5)
+
+
+def difference(ours: Floats, theirs: Floats) -> Floats:
+    """The biases of a contrast between curves, whose spreads err independently."""
+    (a, a_error), (b, b_error) = (
+        np.array([x[::2] + x[1::2], x[::2] - x[1::2]]) / 2 for x in (ours, theirs)
+    )
+    return abs(a - b) + np.hypot(a_error, b_error)
 
 
 def largest_square(biases: Floats) -> Floats:
@@ -80,21 +105,24 @@ def _tabulate(curve: CurveBand) -> _Table | None:
     middles, bounds = times[:-1] + widths / 2, np.r_[rows.lower[closed], rows.upper[closed]]
     hidden = widths * (Tally(bounds, np.repeat([1.0, -1.0], closed.sum())).up_to(middles) > 0)
     if not (curves := [*_smooth_curves(rows, curve.origin)]):  # an event may lie at either end
-        ones = np.ones((N_CURVES, 1))
-        return _Table(times, ones * np.r_[0.0, hidden.cumsum() / 2], ones)
+        box = np.outer([0.5, 1.0, 0.0], np.r_[0.0, hidden.cumsum()])
+        return _Table(times, np.array([box] * N_CURVES), np.ones((N_CURVES, 1)), np.ones(1))
     chords = _chords(visits, np.r_[1.0, np.diff(curve.visits.total)[later]], times)
     # Before the first jump the estimate is 1, though about one in so many may have had the event.
     unseen = np.where(visits <= curve.begins[0], 1 / curve.unfailed.up_to(-visits).clip(1), 0.0)
-    # A jump's size is erratic, so a row's is set against the same jump of the central row.
-    hazard = np.append(0.0, curve.table.hazard_at(curve.transformed, curve.centre))
-    chance, areas, falls = np.nan_to_num(-np.expm1(-np.diff(hazard)), nan=1.0), [], []
+    # A jump's size is erratic, so a row's is set against the same jump of all rows' mean curve.
+    shifts = np.quantile(curve.shifts, SOME, weights=rows.row_weights(), method="inverted_cdf")
+    each = curve.table.hazard_at(curve.transformed, shifts[:, None])
+    hazard = np.append(0.0, np.log(len(SOME)) - np.logaddexp.reduce(-each))
+    chance, sums, falls = np.nan_to_num(-np.expm1(-np.diff(hazard)), nan=1.0), [], []
     for survival in curves * (N_CURVES // len(curves)):
         means = survival(middles[:, None] + widths[:, None] * NODES / 2) @ WEIGHTS / 2
         straight = chords(np.minimum(survival(visits) + unseen, 1.0))
-        areas.append(np.r_[0.0, np.cumsum(hidden * (means - straight))])
+        box, rise = -np.diff(ends := survival(times)), -np.diff(np.log(ends.clip(1e-300)))
+        sums.append(np.cumsum(hidden * [means - straight, box, box * rise], axis=1))
         least = survival(np.r_[curve.origin, curve.ends[:-1]]) / 2  # as other rows may outlive it
         falls.append(np.maximum(chance * np.maximum(np.exp(-hazard[:-1]), least), 1e-300))
-    return _Table(times, np.array(areas), np.array(falls))
+    return _Table(times, np.pad(sums, [(0, 0), (0, 0), (1, 0)]), np.array(falls), np.diff(hazard))
 
 
 def _chords(visits: Floats, weights: Floats, times: Floats) -> Callable[[Floats], Floats]:

@@ -37,7 +37,7 @@ class RestrictedMeans:
         return mean, se, np.maximum(low, np.minimum(self.curve.origin, t)), np.minimum(high, t)
 
     def biases(self, t: Floats) -> Floats:
-        return np.hstack([bends.biases(self.curve, -np.diff(self.survival)[None], x) for x in t])
+        return np.hstack([bends.biases(self.curve, self.survival[None], x) for x in t])
 
     @np.errstate(all="ignore")
     def if_straight(self, t: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
@@ -50,6 +50,8 @@ class RestrictedMeans:
         low, half_width = np.maximum(known_mean - z * known_se, np.minimum(curve.origin, t)), z * se
         if curve.favours_early:  # an error in the first jumps multiplies all the rest
             half_width = (mean - curve.origin) * np.expm1(half_width / (mean - curve.origin))
+        lift = np.fmax(curve.smooth.area(-np.inf, t, 0.0) - mean, 0.0)
+        half_width = np.hypot(half_width, z * lift)
         high = np.fmin(mean + half_width, t)
         if (early := is_unseen(curve, t) & (t > curve.origin) & (curve.origin > -np.inf)).any():
             least = curve.survival_limit(Rows(0 * t, np.empty((len(t), 0)), None), t, True, level)

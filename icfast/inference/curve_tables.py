@@ -155,8 +155,8 @@ def _contrast(
             part["biases"] / (part["estimate"] if contrast == "ratio" else 1.0)
             for part in (own, reference)
         )
-        low, high = bends.widened(estimate, low, high, ours - theirs, z)
-        error = np.sqrt(se**2 + bends.largest_square(ours - theirs))
+        low, high = bends.widened(estimate, low, high, biases := bends.difference(ours, theirs), z)
+        error = np.sqrt(se**2 + bends.largest_square(biases))
         tested["p_value"] = 2 * ndtr(-abs(estimate) / error)
     if contrast == "ratio":
         estimate, low, high = np.exp([estimate, low, high])

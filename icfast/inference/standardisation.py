@@ -118,6 +118,8 @@ class Standardised:
             down, up = own.baseline.excess(mix)
             low = found.estimate - np.sqrt((found.estimate - low) ** 2 + down)
             high = found.estimate + np.sqrt((high - found.estimate) ** 2 + up)
+            null = float(self.contrast == "ratio") if self.contrast else None
+            low, high = own.baseline.bent(mix, found.estimate, np.array([low, high]), null)
             least, most = delta.read_link(link).back(np.array([-np.inf, np.inf]))
             low, high = low.clip(least), high.clip(max=most)
         columns = {"estimate": found.estimate, "se": found.se, "ci_lower": low, "ci_upper": high}

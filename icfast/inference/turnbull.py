@@ -18,6 +18,7 @@ from icfast._typing import Floats, Indices, UserData
 from icfast.distributions.links import STANDARD
 from icfast.distributions.nonparametric import NonparametricDistribution, below_points
 from icfast.inference.baseline_errors import BaselineErrors
+from icfast.inference.late_entry import Smooth
 from icfast.inference.levels import normal_quantile, tail_probabilities
 from icfast.inference.visit_windows import Tally, Visits
 from icfast.inputs.encoding import NewRows
@@ -116,6 +117,7 @@ class CurveBand:
         entry = np.full(len(rows), cohort.origin) if cohort.entry is None else cohort.entry[rows]
         subjects = np.ones(len(rows)) if cohort.subjects is None else cohort.subjects[rows]
         self.rows, fitted = rows, band.fitted[rows]
+        self.shifts = fitted.shift
         probability, scores = self._row_terms(fitted, (lower, upper), entry)
         self.visits = Visits(intervals, (lower, upper), scores, subjects, probability)
         self.favours_early = self.visits.any_shared and np.ptp(entry.clip(-1e300)) > 0
@@ -140,14 +142,27 @@ class CurveBand:
         survival = fitted[late].survival(lower[late])
         self.failed = Tally(upper[late], subjects[late] / survival.clip(1e-100))
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def smooth(self) -> Smooth:
+        """It has a curve if entry biases this one, and if the rows differ only by their shifts."""
+        fit, smooth = self.whole.fit, Smooth(self.table, self.origin, self.centre)
+        is_plain = fit.cohort.episodes is None and len(fit.estimate.theta) == fit.spec.n_coef
+        if not (self.favours_early and is_plain):
+            return smooth
+        return smooth.fitted(
+            fit.cohort.outcomes_alone().take(self.rows), self.shifts, fit.spec.kind
+        )
+
     @np.errstate(all="ignore")
     def survival_limit(self, rows: Rows, t: Floats, low: bool, level: float) -> Floats:
         hazard, variance, by_theta = self._hazard(rows, t, low)
         error = self.errors.half_widths(variance, by_theta, level)[int(low)] / hazard
         limit = np.exp(-hazard * np.exp(error if low else -error))
         if self.favours_early and not low:
-            # With delayed entry, the estimate draws events to the times when fewest were at risk.
-            # That error adds to the cumulative hazard, so the limit is taken on its own scale.
+            # The error of `late_entry` adds to the cumulative hazard, so this is on that scale.
+            start = self.origin if rows.given is None else rows.given
+            hazard = np.fmin(hazard, self.smooth.hazard(start, t, rows.shift))
             limit = np.exp(-hazard * np.maximum(1 - error, 0.0))
         limit = np.where(hazard > 0, np.where(hazard < np.inf, limit, 0.0), float(not low))
         log_tail, given = np.log(tail_probabilities(level)[0]), rows.given

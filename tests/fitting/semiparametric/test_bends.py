@@ -54,3 +54,23 @@ def test_a_single_visit_leaves_the_area_between_its_bounds():
     curve = icfast.npmle([0, 4], [4, None], counts=[5000, 5000])
     low, high = curve.restricted_mean_limits(4)
     assert low <= 2 and high == 4
+
+
+@pytest.mark.parametrize("contrast", ["difference", "ratio"])
+def test_a_cox_contrast_covers_although_the_riskier_arm_bends_more(contrast):
+    data = pd.concat([life_table(6), life_table(6, RATE / 2, arm=1.0)], ignore_index=True)
+    data["n"] = (data.n / 1000).round()
+    fit = icfast.fit("lower", "upper", "arm", counts="n", data=data, family="cox")
+    found = fit.standardise(
+        {"arm": [0, 1]}, times=HORIZON, measure="restricted_mean", contrast=contrast
+    ).iloc[0]
+    truth = area(RATE / 2) / area() if contrast == "ratio" else area(RATE / 2) - area()
+    assert truth > found.estimate + 3 * found.se and found.ci_lower < truth < found.ci_upper
+    assert found.p_value < 1e-10
+
+
+def test_the_interval_stays_between_the_areas_of_the_extreme_curves():
+    """A plateau, for which Weibull's curve and the lognormal plunge at once."""
+    curve = icfast.npmle([0, 6, 12, 18], [6, 12, 18, None], counts=[42000, 8000, 100, 49900])
+    low, high = curve.restricted_mean_limits(12)
+    assert 6 * (0.58 + 0.5) < low < high < 6 * (1 + 0.58)
