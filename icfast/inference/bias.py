@@ -22,12 +22,14 @@ from icfast.inference.episode_variance import dispersion, is_widened, with_episo
 from icfast.inference.estimation import fit_model
 from icfast.inference.jackknife import Correction, jackknife
 from icfast.inputs.cohort import Cohort
+from icfast.inputs.design import MANY_LEVELS
 from icfast.models.base import Model
 from icfast.models.centres import (
     FEW_FOR_A_SHAPE,
     Centres,
     are_few,
     count_events,
+    is_multistate,
     jumps_can_move,
     levels_by_predictor,
     many_centres,
@@ -38,6 +40,7 @@ from icfast.models.centres import (
 from icfast.models.estimate import DEFAULTS, Control, NotConverged
 from icfast.models.fitted import Fitted
 from icfast.models.semiparametric.partial import partial_if_possible
+from icfast.models.small_strata import has_a_step
 from icfast.models.variance import error_ratios, excess, stretched
 from icfast.optimize.newton import ConvergenceError
 
@@ -68,6 +71,9 @@ def fit_centres(
                 model, cohort, centres, lent, randomised, n_threads, control
             ):
                 return fit
+    if centres and not _has_effects(model, centres) and _lack_curves(model, cohort, centres):
+        with suppress(*FAILURES):
+            return randomised()
     if centres is None or are_few(cohort, centres) or not _has_effects(model, centres):
         fit = fit_model(model, cohort, n_threads, control)
         if _hides_a_stratum(fit):
@@ -170,6 +176,17 @@ def _hides_a_stratum(fit: Fitted) -> bool:
 
 def _has_effects(model: Model, centres: Centres) -> bool:
     return bool(np.delete(model.is_effect & ~model.held, centres.levels).any())
+
+
+def _lack_curves(model: Any, cohort: Cohort, centres: Centres) -> bool:
+    """Whether parametric strata are many and tiny, and some have no maximum. With no effects to
+    bias, only that is a reason not to give each a curve of its own."""
+    if centres.levels or not model.has_density or model.n_strata < MANY_LEVELS:
+        return False
+    if is_multistate(cohort) or are_few(cohort, centres):
+        return False
+    is_tiny = outcomes_per_parameter(cohort, centres) < FEW_OUTCOMES
+    return is_tiny and has_a_step(cohort, model.n_strata, model.baseline.can_close_in)
 
 
 def _jackknifed(fit: Fitted, is_needed: bool) -> Fitted:

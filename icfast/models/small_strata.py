@@ -67,6 +67,12 @@ def refuse_degenerate(model: Model, whole: Any, can_close_in: bool) -> None:
         raise NotConverged(model.rough_start(), whole)
 
 
+def has_a_step(cohort: Cohort, n_strata: int, can_close_in: bool) -> bool:
+    """Whether some stratum's best curve is a step, perhaps at 0 or at infinity."""
+    extents = _extents(cohort, n_strata)
+    return bool(np.isinf(extents[:2]).any() or (can_close_in and _share_a_point(extents).any()))
+
+
 def holds_small_shapes(model: Model, likelihood: Any) -> bool:
     """Whether some strata's shapes are fixed, among them all those that a step would fit."""
     is_held = likelihood.layout.split(model.held)[1][:, 1:].all(axis=1)

@@ -12,34 +12,53 @@ from typing import Any, TypeVar
 import numpy as np
 
 from icfast._kernels.base.quadratic import Quadratic
-from icfast._typing import Floats, Mask
+from icfast._typing import Floats, Indices, Mask
 from icfast.optimize.newton import Evaluator, Optimum, maximize
 
 NEGLIGIBLE = 1e-7  # of a distance or a slope, measured in conditional standard errors
+MANY_BOUNDS = 10  # from which a solve for each costs more than a search for blocks
 
 
 Extra = TypeVar("Extra")
 
 
 def step_within_bounds(
-    solve: Callable[[Mask, Floats, float], tuple[Floats, Extra] | None], room: Floats, free: Mask
+    solve: Callable[[Mask, Floats, Floats], tuple[Floats, Extra] | None],
+    room: Floats,
+    free: Mask,
+    information: Floats | None = None,
 ) -> tuple[Floats, Extra] | None:
     """Follow a step until some parameter has fallen by its `room`, fix that, and solve again.
 
     `solve(free, taken, left)` gives the whole step, which equals `taken` wherever it is not free,
     and anything else that it found. Going part of the way leaves `left` of the free gradient.
+    Blocks that the `information` does not join, such as strata without covariates, cannot move
+    each other's steps. So each goes to its own first bound, in the same solve.
     """
-    free, taken, left = free.copy(), np.zeros(len(room)), 1.0
+    free, taken, left, blocks = free.copy(), np.zeros(len(room)), np.ones(len(room)), None
     while (found := solve(free, taken, left)) is not None:
         step = found[0]
         (blocking,) = (free & (step < -room)).nonzero()
         if not len(blocking):
             break
+        if blocks is None:
+            is_one = information is None or len(blocking) < MANY_BOUNDS
+            blocks = np.zeros(len(room), np.intp) if is_one else _blocks(information, free)
         fractions = (room + taken)[blocking] / (taken - step)[blocking]
-        first, fraction = blocking[fractions.argmin()], fractions.min()
-        taken = np.maximum(taken + fraction * (step - taken), -room)
-        taken[first], free[first], left = -room[first], False, left * (1 - fraction)
+        order = fractions.argsort(kind="stable")
+        stopped, at = np.unique(blocks[blocking[order]], return_index=True)
+        first, by_block = blocking[order[at]], np.zeros(len(room))
+        by_block[stopped] = fractions[order[at]]
+        taken = np.maximum(taken + by_block[blocks] * (step - taken), -room)
+        taken[first], free[first], left = -room[first], False, left * (1 - by_block[blocks])
     return found
+
+
+def _blocks(information: Any, free: Mask) -> Indices:
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(csr_array((information != 0) & free & free[:, None]), False)[1]
 
 
 class BoundedPoint:
@@ -64,13 +83,14 @@ class BoundedPoint:
     def newton_step(self) -> tuple[Floats, float, bool]:
         gradient = self.expansion.gradient
 
-        def solve(free: Mask, taken: Floats, left: float) -> tuple[Floats, bool]:
+        def solve(free: Mask, taken: Floats, left: Floats) -> tuple[Floats, bool]:
             step, (direction, _, undamped) = taken.copy(), self._part(free).newton_step()
-            step[free] += left * direction
+            step[free] += left[free] * direction
             return step, undamped
 
         free = ~self.held & ~(self.bounded & (self.params == 0) & (gradient <= 0))
-        found = step_within_bounds(solve, np.where(self.bounded, self.params, np.inf), free)
+        room = np.where(self.bounded, self.params, np.inf)
+        found = step_within_bounds(solve, room, free, self.expansion.information)
         assert found is not None
         with np.errstate(invalid="ignore"):  # an infinite step ends the search
             return found[0], float(found[0] @ gradient), found[1]

@@ -142,7 +142,7 @@ class PenalisedPoint:
         violation: float,
         free: Mask,
         taken: Floats,
-        _: float,
+        _: Floats,
     ) -> tuple[Floats, Floats] | None:
         """The shared step, which is `taken` where not `free`, and the best coefficients."""
         features, columns, root_weights, cross, information = curvature

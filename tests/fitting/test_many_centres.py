@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy.optimize import minimize, minimize_scalar
 
 import icfast
@@ -385,3 +386,37 @@ def test_a_between_within_fit_that_failed_is_not_tried_again(failure, monkeypatc
     with pytest.raises((icfast.ConvergenceError, ValueError), match="none"):
         fit(centres(80, 3), model="aft")
     assert len(calls) == 1
+
+
+def sparse_pairs(n_pairs):
+    """Most have no event, or one. A variant with a log hazard ratio of 0.7 goes with the levels."""
+    rng, pair = np.random.default_rng(0), np.arange(2 * n_pairs) // 2
+    level = rng.normal(size=n_pairs)[pair]
+    variants = rng.binomial(2, 1 / (1 + np.exp(0.8 - level[:, None] / 2)), (len(pair), 2001))
+    time = 15 * (rng.exponential(size=len(pair)) / np.exp(level + 0.7 * variants[:, 0])) ** (2 / 3)
+    return np.floor(time).clip(max=8), np.where(time < 8, np.ceil(time), np.inf), pair, variants
+
+
+@pytest.mark.parametrize("family", ["exponential", "weibull", "lognormal", "spline"])
+def test_pairs_without_covariates_are_a_frailty(family):
+    lower, upper, pair, _ = sparse_pairs(150)
+    fit = icfast.fit(lower, upper, strata=pair, family=family)
+    frailty = icfast.fit(lower, upper, frailty=pair, family=family, frailty_distribution="normal")
+    assert "between-within" in fit.correction
+    ours = fit.predict_survival(None, 5.0, strata=pair)
+    assert_allclose(ours, frailty.predict_survival(None, 5.0, frailty=pair), atol=0.01)
+
+
+def test_a_scan_from_pairs_without_covariates():
+    lower, upper, pair, variants = sparse_pairs(300)
+    null = icfast.fit(lower, upper, strata=pair, model="ph")
+    table = icfast.scan(null, variants, refit="none")
+    assert table.z.iloc[0] > 3 and abs(table.coef.iloc[0] - 0.7) < 2 * table.se.iloc[0]
+    assert 0.035 < (table.p_value[1:] < 0.05).mean() < 0.06
+
+
+def test_small_strata_that_have_curves_keep_them_without_covariates():
+    time, centre = np.random.default_rng(0).weibull(2, 100), np.arange(100) // 5
+    fit, alone = icfast.fit(time, time, strata=centre), icfast.fit(time[:5], time[:5])
+    assert not fit.correction
+    assert_allclose(fit.params[:2], alone.params, rtol=1e-6)
