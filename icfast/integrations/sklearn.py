@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -22,6 +22,7 @@ from icfast.inputs.rows import check_length, common_index
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.model_selection import check_cv  # noqa: E402
 from sklearn.pipeline import Pipeline  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
@@ -90,22 +91,33 @@ def scorer(metric: str, time: float | None = None) -> Callable[[Any, UserData, U
 
 def _score(metric: str, time: float | None, estimator: Any, X: UserData, y: UserData) -> float:
     measure = partial(getattr(icfast.metrics, metric), *_bounds(y))
+    final, columns = _final_step(estimator, X)
+    if isinstance(final, PenalisedRegressor) and metric in ("concordance", "auc"):  # in any strata
+        return float(measure(final.predict_risk(columns), *([] if time is None else [time])))
     if time is None:
         return float(measure(-np.asarray(estimator.predict(X))))
+    if not hasattr(final, "predict_distribution"):
+        raise ValueError(f"{metric!r} needs an estimator that has predict_distribution.")
+    survival = final.predict_distribution(columns).survival(time)
+    return float(measure(-survival, time)) if metric == "auc" else -float(measure(survival, time))
+
+
+def _final_step(estimator: Any, X: UserData) -> tuple[Any, UserData]:
+    """The estimator within any searches and pipelines, and X as it reaches that."""
     while not hasattr(estimator, "predict_distribution"):
         if hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         elif isinstance(estimator, Pipeline):
             X, estimator = estimator[:-1].transform(X) if len(estimator) > 1 else X, estimator[-1]
         else:
-            raise ValueError(f"{metric!r} needs an estimator that has predict_distribution.")
-    survival = estimator.predict_distribution(X).survival(time)
-    return float(measure(-survival, time)) if metric == "auc" else -float(measure(survival, time))
+            break
+    return estimator, X
 
 
 class _Regressor(RegressorMixin, BaseEstimator):
-    def _distribution(self, X: UserData) -> Distribution:
-        raise NotImplementedError
+    def _check(self, X: UserData) -> None:
+        check_is_fitted(self)
+        validate_data(self, X, skip_check_array=True, reset=False)
 
     def predict(self, X: UserData) -> Floats:
         """Predict the median event time."""
@@ -113,13 +125,14 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
     def predict_distribution(self, X: UserData) -> Distribution:
         """Predict each row's distribution of the event time."""
-        check_is_fitted(self)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        return self._distribution(X)
+        raise NotImplementedError
 
     def score(self, X: UserData, y: UserData, sample_weight: UserData = None) -> float:
         """The mean log-likelihood of these rows; greater is better."""
-        by_row, (lower, upper) = self.predict_distribution(X), _bounds(y)
+        return self._mean_loglik(self.predict_distribution(X), y, sample_weight)
+
+    def _mean_loglik(self, by_row: Distribution, y: UserData, sample_weight: UserData) -> float:
+        lower, upper = _bounds(y)
         check_length("y", len(lower), "X", by_row.batch_shape[0])
         terms = by_row.log_prob(lower, upper, n_threads=self.n_threads)
         if sample_weight is None:
@@ -174,7 +187,10 @@ class IntervalRegressor(_Regressor):
         validate_data(self, X, skip_check_array=True)
         given = {"df": self.df, "knots": self.knots, "model": self.model}
         used = slice(None) if sample_weight is None else np.asarray(sample_weight) > 0
-        options = _options(given, sample_weight)
+        options = {name: value for name, value in given.items() if value is not None}
+        if sample_weight is not None:
+            weights = as_floats(sample_weight, "sample_weight")
+            options["sampling_weights" if (weights % 1).any() else "counts"] = weights
         options |= {"family": self.family, "n_threads": self.n_threads}
         lower, upper = _bounds(y)
         self.aliased_ = np.empty(0, int)
@@ -188,7 +204,9 @@ class IntervalRegressor(_Regressor):
         self.coef_ = np.insert(self.fit_.coef, self.aliased_ - np.arange(len(self.aliased_)), 0)
         return self
 
-    def _distribution(self, X: UserData) -> Distribution:
+    def predict_distribution(self, X: UserData) -> Distribution:
+        """Predict each row's distribution of the event time."""
+        self._check(X)
         return self.fit_.distribution(self._without_aliased(X))
 
     def _without_aliased(self, X: UserData) -> UserData:
@@ -202,7 +220,9 @@ class PenalisedRegressor(_Regressor):
     ----------
     alpha : float, optional
         The penalty; by default the best by cross-validation.
-    l1_ratio, cv, unpenalised, family, model, df, knots, random_state, n_threads
+    cv : int, splitter or list of splits
+        The folds that choose it. Each row must be held out once.
+    l1_ratio, unpenalised, family, model, df, knots, random_state, n_threads
         As in `icfast.fit_path`, where `random_state` is `rng`.
 
     Attributes
@@ -224,7 +244,7 @@ class PenalisedRegressor(_Regressor):
         alpha: float | None = None,
         *,
         l1_ratio: float = 1.0,
-        cv: int = 5,
+        cv: Any = 5,
         unpenalised: UserData = None,
         family: str = "weibull",
         model: str | None = None,
@@ -237,33 +257,61 @@ class PenalisedRegressor(_Regressor):
         self.family, self.model, self.df, self.knots = family, model, df, knots
         self.random_state, self.n_threads = random_state, n_threads
 
-    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
-        """Fit the model. Whole weights are `counts`; any others are `sampling_weights`."""
+    def fit(
+        self, X: UserData, y: UserData, sample_weight: UserData = None, strata: UserData = None
+    ) -> Self:
+        """Fit the model, with `strata` as in `icfast.fit_path`.
+
+        The weights are its `sampling_weights`, whole or not. As `counts` they would put copies of
+        a subject on both sides of a split, which rewards overfitting.
+        """
         validate_data(self, X, skip_check_array=True)
-        given = self.get_params()
-        alpha, rng = given.pop("alpha"), given.pop("random_state")
-        penalties: dict[str, Any] = {} if alpha is None else {"alphas": [alpha], "cv": None}
-        path = icfast.fit_path(
-            *_bounds(y), X, rng=rng, **_options(given, sample_weight) | penalties
-        )
+        given = {name: value for name, value in self.get_params(False).items() if value is not None}
+        alpha, given["rng"] = given.pop("alpha", None), given.pop("random_state", None)
+        if alpha is not None:
+            given |= {"alphas": [alpha], "cv": None}
+        elif "cv" in given:
+            given["cv"] = _fold_labels(self.cv, X, y)
+        weights = None if sample_weight is None else as_floats(sample_weight, "sample_weight")
+        path = icfast.fit_path(*_bounds(y), X, sampling_weights=weights, strata=strata, **given)
         self.signature_, self.coef_, self.alpha_ = path.signature(), path.coef, path.alpha
         return self
+
+    def predict(self, X: UserData, strata: UserData = None) -> Floats:
+        """Predict the median event time."""
+        return self.predict_distribution(X, strata).quantile(0.5)
+
+    def predict_distribution(self, X: UserData, strata: UserData = None) -> Distribution:
+        """Predict each row's distribution of the event time."""
+        self._check(X)
+        return self.signature_.distribution(X, strata=strata)
+
+    def predict_risk(self, X: UserData, strata: UserData = None) -> Floats:
+        """Give each row's risk score, which is greater for earlier events, in any stratum."""
+        self._check(X)
+        return self.signature_.predict_risk(X, strata=strata)
+
+    def score(
+        self, X: UserData, y: UserData, sample_weight: UserData = None, strata: UserData = None
+    ) -> float:
+        """The mean log-likelihood of these rows; greater is better."""
+        return self._mean_loglik(self.predict_distribution(X, strata), y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _distribution(self, X: UserData) -> Distribution:
-        return self.signature_.distribution(X)
 
-
-def _options(given: dict[str, Any], sample_weight: UserData) -> dict[str, Any]:
-    options = {name: value for name, value in given.items() if value is not None}
-    if sample_weight is not None:
-        weights = as_floats(sample_weight, "sample_weight")
-        options["sampling_weights" if (weights % 1).any() else "counts"] = weights
-    return options
+def _fold_labels(cv: Any, X: UserData, y: UserData) -> Any:
+    """`cv` as `fit_path` takes it, from a splitter or a list of splits."""
+    is_list = np.iterable(cv) and (isinstance(cv, Iterator) or np.iterable(next(iter(cv), 0)))
+    if not (is_list or hasattr(cv, "split")):
+        return cv
+    n, tests = len(_bounds(y)[0]), [test for _, test in check_cv(cv).split(X)]
+    if not np.array_equal(np.sort(held_out := np.concatenate(tests)), np.arange(n)):
+        raise ValueError("cv must hold out every row exactly once, as KFold does.")
+    return np.repeat(np.arange(len(tests)), [*map(len, tests)])[held_out.argsort()]
 
 
 def _dense(X: UserData) -> Floats:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from icfast._typing import Floats, Indices, UserData
+from icfast._typing import Floats, Indices, Mask, UserData
 from icfast.inputs.categories import read_column
 from icfast.inputs.cohort import Cohort
 from icfast.inputs.covariates import find_covariates
@@ -52,9 +52,28 @@ def ordinary_level(column: Floats) -> float | None:
     order = np.argsort(squares)[: 1 - GROUP]
     if squares[order].sum() >= (1 - DOMINANCE) * squares.sum():
         return None
-    # Filled values are the mean of all, which is what must not be given away.
-    rest = column[order][~np.isclose(column[order], column.mean(), rtol=1e-6, atol=0)]
-    return float(rest.mean()) if len(rest) >= GROUP else 0.0
+    return float(column[order].mean()) if len(order) >= GROUP else 0.0
+
+
+def public_strata(values: Floats, strata: Indices, shares: Floats) -> Mask:
+    """For each code up to the greatest, whether that stratum's mean may be stored.
+
+    No subject's share in it may be over one in `GROUP`, and that many must differ from the
+    commonest value. So must those of the other strata together, or the overall mean would tell.
+    """
+
+    def n_differing(codes: Indices) -> Indices:
+        keys, ties = np.unique(codes + 1j * values, return_counts=True)
+        most = np.zeros(codes.max() + 1, np.intp)
+        np.maximum.at(most, keys.real.astype(np.intp), ties)
+        return np.bincount(codes) - most
+
+    is_public = n_differing(strata) >= GROUP
+    is_public[strata[GROUP * shares > 1 + 1e-9]] = False
+    is_hidden = ~is_public[strata]
+    if is_hidden.any() and n_differing(is_hidden.astype(np.intp))[1] < GROUP:
+        is_public[np.where(is_public, np.bincount(strata), np.inf).argmin()] = False
+    return is_public
 
 
 def with_aggregated_times(cohort: Cohort) -> Cohort:

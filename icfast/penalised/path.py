@@ -93,8 +93,9 @@ def fit_path(
         As in `fit`. The model is then proportional hazards or odds, and by default so. Strata
         too small for baselines of their own share one shape, and have random levels.
     missing : {"mean", "raise", "drop"}
-        By default a penalised feature's missing values are replaced by its mean, here and in
-        predictions, and any others are refused. The other choices are as in `fit`.
+        By default a penalised feature's missing values are replaced by its mean given the strata
+        and unpenalised columns, here and in predictions, and any others are refused. The other
+        choices are as in `fit`.
     cluster : array-like, optional
         Labels of dependent rows, which then share a fold.
     rng : int or numpy.random.Generator

@@ -61,7 +61,7 @@ class Path(Printable):
     n_dropped : int
         Rows left out by ``missing="drop"``.
     n_filled : int
-        Missing values of features that were replaced by the feature's mean.
+        Missing values of features that were filled in.
     stop_reason : str or None
         Why the path ended before its last penalty, if it did.
     family, model : str
@@ -92,7 +92,7 @@ class Path(Printable):
         self.n_unscored = n_unscored
         self.family, self.model, self.l1_ratio = spec.family, spec.kind, solver.l1_ratio
         self.names, self.n_dropped = list(spec.encoding.names), solver.cohort.n_dropped
-        self.n_filled = solver.n_filled
+        self.n_filled = solver.filler.n_filled
         self.alphas = np.array([point.solution.alpha for point in points])
         self.loglik = np.array([point.loglik for point in points])
         self.coefs = np.array([solver.coef(point.theta) for point in points])
@@ -111,11 +111,11 @@ class Path(Printable):
 
     def coef_at(self, alpha: float) -> Floats:
         """The coefficients at any penalty."""
-        return self._solver.coef(self._theta(alpha))
+        return self._solver.coef(self._solve(alpha)[1])
 
     def signature(self, alpha: float | None = None) -> Signature:
         """The fit at one penalty, which needs only its own columns and holds no subject's data."""
-        return self._at(alpha).without_moments_of_few(self._solver.cohort.X)
+        return self._at(alpha).without_rows(self._solver.filler)
 
     def save(self, path: str | PathLike[str], alpha: float | None = None) -> None:
         """Write the `signature` as JSON that `icfast.load` reads."""
@@ -142,6 +142,12 @@ class Path(Printable):
     ) -> Floats:
         """The time by which a proportion q have had the event, as rows by q."""
         return self._at(alpha).predict_quantile(X, q, **keywords)
+
+    def predict_risk(
+        self, X: UserData, *, alpha: float | None = None, **keywords: UserData
+    ) -> Floats:
+        """Each row's risk score, as `Signature.predict_risk` gives it."""
+        return self._at(alpha).predict_risk(X, **keywords)
 
     def plot_cv(self, ax: Axes | None = None) -> Axes:
         """Draw the held-out log-likelihood against the penalty, with `alpha` and `alpha_1se`."""
@@ -172,8 +178,10 @@ class Path(Printable):
         if self.n_dropped:
             lines.append(f"{self.n_dropped:,} rows with missing values were dropped.")
         if self.n_filled:
+            is_plain = self.penalised.all() and self._solver.model.n_strata == 1
+            given = "" if is_plain else ", given any strata and unpenalised columns"
             lines.append(
-                f"{self.n_filled:,} missing values were replaced by their features' means."
+                f"{self.n_filled:,} missing values were replaced by their features' means{given}."
             )
         if self.n_unscored:
             lines.append(
@@ -204,12 +212,15 @@ class Path(Printable):
         self.alpha_1se = float(self.alphas[near.argmax()])
 
     def _at(self, alpha: float | None) -> Signature:
-        theta, solver = self._theta(alpha), self._solver
+        (solution, theta), solver = self._solve(alpha), self._solver
         chosen = float(alpha if alpha is not None else self.alpha or 0.0)
         model, n_obs = replace(solver.model, limit=solver.limit), solver.cohort.n_obs
-        return Signature.of(model, theta, self.penalised, chosen, self.l1_ratio, n_obs)
+        for_new_rows = solver.filler, solver.population(solution, theta)
+        return Signature.of(
+            model, theta, self.penalised, chosen, self.l1_ratio, n_obs, *for_new_rows
+        )
 
-    def _theta(self, alpha: Any) -> Floats:
+    def _solve(self, alpha: Any) -> tuple[Solution, Floats]:
         alpha = self.alpha if alpha is None else alpha
         if alpha is None:
             raise ValueError(
@@ -219,10 +230,10 @@ class Path(Printable):
             raise ValueError(f"alpha must be a finite number, not negative; got {alpha!r}.")
         point = self._points[max(int((self.alphas >= alpha).sum()) - 1, 0)]
         if point.solution.alpha == alpha:
-            return point.theta
+            return point.solution, point.theta
         solver = self._solver
         tracks = solver.tracks([solver.cohort.row_weights()], point.solution)
         theta = solver.advance(tracks, solver.gradients(tracks), float(alpha))
         if theta is None:
             raise ConvergenceError(f"No maximum was found at alpha={alpha:.4g}. Use a larger one.")
-        return theta
+        return tracks[0].solution, theta

@@ -28,7 +28,9 @@ from icfast.models.frailty.shared import START
 from icfast.models.parametric import ParametricModel
 from icfast.optimize.newton import ConvergenceError
 from icfast.penalised.likelihood import Problem, unscaled
+from icfast.penalised.new_strata import Population
 from icfast.penalised.random_levels import RandomLevelExpansion, RandomLevelLikelihood
+from icfast.penalised.signature import risk_scores
 from icfast.penalised.solver import PathSolver, with_columns
 from icfast.penalised.track import Solution, Track
 
@@ -116,6 +118,19 @@ class SmallStrataSolver(PathSolver):
     @property
     def is_tall(self) -> bool:
         return False
+
+    def population(self, solution: Solution, theta: Floats) -> Population:
+        model, q, coef = self.model, len(self.exempt), solution.coef.copy()
+        coef[self.exempt] = solution.shared[:q]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            level = model.baseline.from_concave(solution.shared[q + 1 :])[0][0]
+        fixed, offset = (
+            np.einsum("ij,j->i", self.within.X, coef),
+            model.standard_offset(self.cohort),
+        )
+        fixed += level + (0.0 if offset is None else offset)
+        scores, weights = risk_scores(model, theta, self.cohort), self.cohort.row_weights()
+        return Population.of(scores, fixed, solution.shared[q], weights)
 
     def unpredictable(self, weights: Floats) -> Mask:
         return np.zeros(len(weights), bool)

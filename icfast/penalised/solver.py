@@ -22,8 +22,9 @@ from icfast.models.control import estimate_or_limit
 from icfast.models.estimate import NotConverged
 from icfast.models.limit import Limit
 from icfast.models.parametric import ParametricModel
+from icfast.penalised.filling import Filler
 from icfast.penalised.likelihood import Problem, TallLikelihood, WideLikelihood, unscaled
-from icfast.penalised.signature import fill_missing
+from icfast.penalised.new_strata import Population
 from icfast.penalised.track import Solution, Track, tolerance
 
 BLOCK_CELLS = 1 << 20  # of the features, for one thread at a time
@@ -43,7 +44,7 @@ class PathSolver:
     null_theta: Floats  # the fit without the penalised columns
     rotation: tuple[Floats, Floats] | None  # see `_rotate`
     n_threads: int | None
-    n_filled: int
+    filler: Filler
     limit: Limit | None  # of the fit without the penalised columns, which no penalty bounds
 
     note: ClassVar[str] = ""  # for the printout
@@ -59,7 +60,7 @@ class PathSolver:
         n_threads: int | None,
     ) -> Self:
         (n, p), weights = cohort.X.shape, cohort.row_weights()
-        n_filled = _fill_with_means(cohort, encoding.names, ~exempt)
+        filler = Filler(cohort, encoding.names, exempt)
         scaling, proportions = np.empty((2, p)), weights / weights.sum()
         features = Features(cohort.X, scaling)
         map_blocks(
@@ -74,7 +75,7 @@ class PathSolver:
             )
         model = ParametricModel.for_cohort(baseline, cohort, encoding, scaling)
         columns = penalised, unpenalised
-        return cls(model, cohort, *columns, l1_ratio, np.empty(0), None, n_threads, n_filled, None)
+        return cls(model, cohort, *columns, l1_ratio, np.empty(0), None, n_threads, filler, None)
 
     def at_null(self) -> Self:
         """With the fit without the penalised columns, from which a path starts."""
@@ -100,6 +101,10 @@ class PathSolver:
     def coef(self, theta: Floats) -> Floats:
         """As they are reported, from the standardised parameters."""
         return replace(self.model, limit=self.limit).reported_coef(theta)
+
+    def population(self, solution: Solution, theta: Floats) -> Population | None:
+        """What is known of a new stratum; nothing, where each has a baseline of its own."""
+        return None
 
     def unpredictable(self, weights: Floats) -> Mask:
         """The rows whose probability rests on an unpenalised parameter that has no finite
@@ -230,14 +235,6 @@ def _rotate(model: ParametricModel, cohort: Cohort, columns: Indices) -> tuple[F
     kept = values > 1e-12 * values[-1]
     sizes, vectors = np.sqrt(values[kept]), vectors[:, kept]
     return np.asfortranarray(vectors * sizes), vectors / sizes
-
-
-def _fill_with_means(cohort: Cohort, names: list[str], penalised: Mask) -> int:
-    X, weights, means = cohort.X, cohort.row_weights(), np.zeros(len(names))
-    for j in np.flatnonzero(np.isnan(X.min(axis=0))):
-        present = weights * ~np.isnan(X[:, j])
-        means[j] = present @ np.nan_to_num(X[:, j]) / (present.sum() or 1.0)
-    return fill_missing(X, means, penalised, names, cohort)
 
 
 def with_columns(

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
-from sklearn.utils.estimator_checks import estimator_checks_generator
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
 
 import icfast
 from icfast.integrations.sklearn import PenalisedRegressor, outcome, scorer
@@ -184,8 +187,47 @@ OTHER_CONVENTIONS = (
 
 
 def test_scikit_learns_estimator_checks():
-    checks = estimator_checks_generator(OneTarget(0.2, family="exponential"))
+    checks = estimator_checks.estimator_checks_generator(OneTarget(0.2, family="exponential"))
     kept = [pair for pair in checks if not any(x in str(pair[1]) for x in OTHER_CONVENTIONS)]
     assert len(kept) > 40
     for estimator, check in kept:
         check(estimator)
+
+
+def test_whole_weights_are_repeated_rows_under_the_same_folds():
+    check = estimator_checks.check_sample_weight_equivalence_on_dense_data
+    check("OneTarget", OneTarget(family="exponential"))
+
+
+def test_whole_weights_keep_each_subject_in_one_fold():
+    y, weights = outcome(LOWER, UPPER), np.where(UPPER < np.inf, 4, 20)
+    whole, scaled = (PenalisedRegressor().fit(GENES, y, w) for w in (weights, weights / 7))
+    assert_allclose(whole.coef_, scaled.coef_, atol=1e-6)
+    assert np.count_nonzero(whole.coef_) < 20
+
+
+def test_the_estimator_takes_splits():
+    y, labels = outcome(LOWER, UPPER), np.arange(150) // 50
+    path = icfast.fit_path(LOWER, UPPER, GENES[:, :5], cv=labels)
+    for cv in (KFold(3), [*KFold(3).split(GENES)], labels):
+        assert_array_equal(PenalisedRegressor(cv=cv).fit(GENES[:, :5], y).coef_, path.coef)
+    with pytest.raises(ValueError, match="exactly once"):
+        PenalisedRegressor(cv=[*KFold(3).split(GENES)][1:]).fit(GENES, y)
+
+
+@pytest.mark.parametrize("size", [2, 50])
+def test_strata_are_routed_to_the_estimator(size):
+    X, y, strata = GENES[:, :5], outcome(LOWER, UPPER), np.arange(150) % (150 // size)
+    splits = [*KFold(3, shuffle=True, random_state=0).split(X)]
+    with config_context(enable_metadata_routing=True):
+        model = PenalisedRegressor(0.05).set_fit_request(strata=True).set_score_request(strata=True)
+        model = make_pipeline(StandardScaler(), model)
+        scores = cross_validate(model, X, y, cv=splits, params={"strata": strata})["test_score"]
+        apart = {"cv": GroupKFold(3), "params": {"strata": strata, "groups": strata}}
+        ranked = cross_validate(model, X, y, scoring=scorer("concordance"), **apart)["test_score"]
+    for score, (train, test) in zip(scores, splits, strict=True):
+        options = {"strata": strata[train], "alphas": [0.05], "cv": None}
+        path = icfast.fit_path(LOWER[train], UPPER[train], X[train], **options)
+        by_row = path.distribution(X[test], strata=strata[test])
+        assert_allclose(score, by_row.log_prob(LOWER[test], UPPER[test]).mean(), rtol=1e-6)
+    assert ranked.mean() > 0.55
