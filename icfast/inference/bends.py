@@ -59,10 +59,7 @@ def biases(curve: CurveBand, survival: Floats, t: Any, start: Any = -np.inf) -> 
     for sums, fall in zip(table.sums, table.falls, strict=True):
         area, box, hazard = (np.diff(np.interp(edges, table.times, own)) for own in sums)
         more = box * (_sag(ratio * hazard / box) - _sag(hazard / box))
-        scale = -np.diff(survival) / fall
-        # A 95% interval need not reach past the box, at the middle of which the chord lies.
-        most = (scale * box).sum(axis=-1) / 2 / normal_quantile(0.95)
-        found.append((scale * (area + np.nan_to_num(more))).sum(axis=-1).clip(-most, most))
+        found.append((-np.diff(survival) * (area + np.nan_to_num(more)) / fall).sum(axis=-1))
     return np.where(is_unseen(curve, t), 0.0, found)  # whose interval allows for any curve
 
 
@@ -117,9 +114,13 @@ def _tabulate(curve: CurveBand) -> _Table | None:
     chance, sums, falls = np.nan_to_num(-np.expm1(-np.diff(hazard)), nan=1.0), [], []
     for survival in curves * (N_CURVES // len(curves)):
         means = survival(middles[:, None] + widths[:, None] * NODES / 2) @ WEIGHTS / 2
-        straight = chords(np.minimum(survival(visits) + unseen, 1.0))
+        straight = chords(at_visits := survival(visits))
+        raised = chords(np.minimum(at_visits + unseen, 1.0)) - straight
         box, rise = -np.diff(ends := survival(times)), -np.diff(np.log(ends.clip(1e-300)))
-        sums.append(np.cumsum(hidden * [means - straight, box, box * rise], axis=1))
+        # A 95% interval need not reach past the box, at the middle of which the chord lies.
+        most = box / 2 / normal_quantile(0.95)
+        bend = (means - straight).clip(-most, most) - raised
+        sums.append(np.cumsum(hidden * [bend, box, box * rise], axis=1))
         least = survival(np.r_[curve.origin, curve.ends[:-1]]) / 2  # as other rows may outlive it
         falls.append(np.maximum(chance * np.maximum(np.exp(-hazard[:-1]), least), 1e-300))
     return _Table(times, np.pad(sums, [(0, 0), (0, 0), (1, 0)]), np.array(falls), np.diff(hazard))
