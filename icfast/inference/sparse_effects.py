@@ -32,6 +32,7 @@ from icfast.models.variance import Skew
 
 METHOD = "effects that rest on few events have intervals extended to Garwood's limit"
 FEW_EVENTS = 5  # as in a contingency table (Cochran 1954)
+BEST_KNOWN = 500  # parameters, among which the greatest information is sought
 PROBE = 2.0  # standard errors
 BISECTIONS = 30
 
@@ -122,9 +123,11 @@ def _find(fit: Fitted, extremes: Floats, likelihood_of: Callable[[], Any]) -> Sk
 
 def _information_per_event(fit: Fitted, effects: Floats) -> float:
     """At most 1 about a log hazard or log odds. About a log time, it grows as spread shrinks."""
-    if fit.spec.kind != "aft" or not (free := effects > 0).any():
+    if fit.spec.kind != "aft" or not len(free := np.flatnonzero(effects > 0)):
         return 1.0
-    information = np.linalg.pinv(fit.estimate.cov[free][:, free], hermitian=True).diagonal()
+    cov = fit.estimate.cov
+    best = free[cov.diagonal()[free].argsort()[:BEST_KNOWN]]
+    information = np.linalg.pinv(cov[np.ix_(best, best)], hermitian=True).diagonal()
     events = max(fit.n_obs - fit.kind_counts["right-censored"], 1.0)
     return max(information.max() / np.median(effects[free]) / events, 1.0)
 
