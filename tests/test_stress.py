@@ -125,3 +125,7 @@ def test_a_spike_that_only_rounding_stops_is_no_maximum():
 
 def test_a_survival_that_rounds_to_its_bound_has_an_interval_along_the_spread():
     assert keywords.outcome(900972, "weibull", "aft") == "fitted"
+
+
+def test_a_hazard_at_its_bound_with_no_robust_variance_prints_without_a_warning():
+    assert "at a limit" in keywords.outcome(1300572, "piecewise", "ph")

@@ -218,6 +218,7 @@ def _rates(fit: Fitted) -> tuple[float, float]:
     return rate - half_width, rate + half_width
 
 
+@np.errstate(all="ignore")  # a step to where the rows are impossible is not taken
 def _maximum(profile: Profile, start: Floats) -> Optimum[Quadratic]:
     optimum = maximize(profile, start, max_iter=20, tolerance=TOLERANCE)
     if not optimum.converged:
