@@ -19,6 +19,7 @@ N_PARTS = 8  # into which follow-up is cut, by number of subjects and again by l
 GRID = np.linspace(-4, 4, 129)  # arcsinh of the tilt for a standard deviation
 ANGLES = np.linspace(0, np.pi / 2, 5)  # of the tilt, from length to weight
 TINY, HUGE = 1e-300, 1e3
+INSTANT = 1e-100  # a hazard whose interval has the limit of a density under any hazard ratio
 
 
 class SampledCarriers:
@@ -41,7 +42,8 @@ class SampledCarriers:
             return np.minimum(-by_row._log_prob(times, never, 0, null.n_threads)[0], HUGE)
 
         entered = 0.0 if cohort.entry is None else hazard(start)
-        self.before, self.inside = hazard(lower) - entered, hazard(last) - hazard(lower)
+        self.before = hazard(lower) - entered
+        self.inside = np.maximum(hazard(last) - hazard(lower), INSTANT)  # a time may be exact
         self.by_class = np.column_stack([hazard(start + each) - entered for each in lengths])
         # The log hazard ratio for a unit of the linear predictor.
         self.unit = -(scores @ ~has_event) / (weights * self.before @ ~has_event)
@@ -57,7 +59,7 @@ class SampledCarriers:
         def loglik(t: float) -> Floats:
             """With its slope and negated curvature."""
             ratio = np.exp(np.clip(t * x, -100, 100))
-            spent, risked = before * ratio, np.clip(inside * ratio, TINY, HUGE)
+            spent, risked = before * ratio, np.minimum(inside * ratio, HUGE)
             risk, whole = -np.expm1(-risked), by_class * ratio[:, None]
             slope, unseen = has_event * risked * (1 - risk) / risk, unsampled * np.exp(-whole)
             chance = sampled + (unsampled - unseen).sum(axis=1)  # of being in the sample

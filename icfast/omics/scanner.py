@@ -177,7 +177,8 @@ class Scanner:
         coef, risk = results["coef"], self.risk_sign * results["z"]
         # A meta-analysis sees only coef / se, which must therefore give the corrected p-value.
         z = matched_z(results["neg_log10_p"])
-        se = np.divide(abs(coef), z, out=results["se"].copy(), where=z > LEAST_Z)
+        is_known = np.maximum(z, abs(risk)) > LEAST_Z  # a correction can take a p-value to 1
+        se = np.divide(abs(coef), z.clip(LEAST_Z), out=results["se"].copy(), where=is_known)
         direction = np.array(["none", "earlier", "later"], object)[(risk > 0) + 2 * (risk < 0)]
         return {"se": se, "direction": direction, "risk_coef": self.risk_sign * coef}
 

@@ -86,10 +86,12 @@ def _squares(covariance: Floats, columns: Floats) -> Floats:
 
 def _scores_and_spreads(tests: Part) -> Floats:
     """Each score; the standard deviation with which a normal one would have its p-value; and its
-    own standard deviation."""
+    own standard deviation. A tail near 1 shrinks the score, lest its spread swamp the set."""
     score, z, plain = (
         tests["score"],
         matched_z(tests["neg_log10_p"]),
         tests["score_variance"] ** 0.5,
     )
-    return np.c_[score, np.where(z > LEAST_Z, abs(score) / z, plain), plain]
+    least = np.maximum(z, np.minimum(abs(score) / plain, 1.0))
+    spread = np.where(least > LEAST_Z, abs(score) / least, plain)
+    return np.c_[np.sign(score) * z * spread, spread, plain]
