@@ -5,11 +5,15 @@ A filled value then has no residual, so it adds nothing to the score (Buck 1960,
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from icfast._typing import Floats, Indices
 from icfast.inference.scores import generalised_inverse
 from icfast.omics.null_model import NullModel
+
+Regress = Callable[[Floats, Indices], tuple[Floats, float]]
 
 
 class Filler:
@@ -32,6 +36,20 @@ class Filler:
         missing = np.flatnonzero(np.isnan(feature))
         if not len(missing) and scores is None:
             return feature, np.nan
+        regress, spare = self._regression(feature, missing)
+        filled = feature.copy()
+        filled[missing] = regress(feature, missing)[0]
+        return filled, np.nan if scores is None or spare < 1 else regress(scores, missing)[
+            1
+        ] / spare
+
+    def fitted(self, feature: Floats) -> Floats:
+        """The regression's value in every row."""
+        regress, _ = self._regression(feature, np.flatnonzero(np.isnan(feature)))
+        return regress(feature, np.arange(len(feature)))[0]
+
+    def _regression(self, feature: Floats, missing: Indices) -> tuple[Regress, float]:
+        """On the rows that are not `missing`; and its residual degrees of freedom."""
         X, strata = self.X.take(missing, axis=0), self.strata[missing]
         lost = self._moments(X, self.counts[missing], strata)
         products, sums = (a - b for a, b in zip(self.totals, lost, strict=True))
@@ -42,8 +60,8 @@ class Filler:
         is_varied = within.diagonal() > 1e-9 * self.totals[0].diagonal()
         inverse, rank = generalised_inverse(within * np.outer(is_varied, is_varied))
 
-        def regress(values: Floats) -> tuple[Floats, float]:
-            """The fitted values where it is missing, and the residual sum of squares."""
+        def regress(values: Floats, rows: Indices) -> tuple[Floats, float]:
+            """The fitted values in these rows, and the residual sum of squares."""
             centre = values[np.argmax(feature == feature)]
             weighted = self.counts * (values := values - centre)
             weighted[missing] = values[missing] = 0.0
@@ -53,11 +71,9 @@ class Filler:
             levels = totals / sizes - means @ coef
             levels[~is_seen] = levels[is_seen].mean()  # a stratum without values: any will do
             squares = weighted @ values - totals @ (totals / sizes) - cross @ coef
-            return centre + levels[strata] + X @ coef, squares
+            return centre + levels[self.strata[rows]] + self.X.take(rows, axis=0) @ coef, squares
 
-        filled, spare = feature.copy(), sums[:, -1].sum() - rank - is_seen.sum()
-        filled[missing] = regress(feature)[0]
-        return filled, np.nan if scores is None or spare < 1 else regress(scores)[1] / spare
+        return regress, sums[:, -1].sum() - rank - is_seen.sum()
 
     def _moments(self, X: Floats, counts: Floats, strata: Indices) -> tuple[Floats, Floats]:
         """X'X of some rows; and by stratum, their sums of X and then their number."""

@@ -45,3 +45,40 @@ def test_a_tail_of_one_leaves_no_evidence_in_an_error_or_a_set(monkeypatch):
     assert (row.z > 5, row.p_value) == (True, 1)
     assert 0 < row.coef / row.se < 1e-5
     assert icfast.scan_sets(null, carriers, {"gene": [0]}).p_skat[0] == pytest.approx(1)
+
+
+def stratified_fit(rows, formula, weights=None):
+    weights = rows.w if weights is None else weights
+    return icfast.fit("lower", "upper", formula, data=rows, sampling_weights=weights, model="ph")
+
+
+@pytest.mark.parametrize("formula", ["fifth", None])
+@pytest.mark.parametrize("response", [(1.0, 1.0), (0.97, 0.95), (0.9, 0.6)])
+def test_carriers_who_are_all_cases_have_their_stratums_odds_or_else_the_worst(formula, response):
+    """A sampled subject is a case with the chance F / (F + S f), whatever the response rate."""
+    rows = sample(1, fractions=(0.2, 1 / 30))
+    responds = np.take(response, rows.fifth)
+    rows = rows.assign(w=rows.w / responds)[np.random.default_rng(0).random(len(rows)) < responds]
+    carriers = np.zeros((len(rows), 2))
+    for j in range(2):
+        for year in range(1, 7):
+            carriers[np.flatnonzero((rows.upper == year) & (rows.fifth == j))[:4], j] = 1.0
+    risk = np.array([np.average(o.is_case, weights=o.w) for _, o in rows.groupby("fifth")])
+    risk = risk if formula else np.average(rows.is_case, weights=rows.w)
+    fraction = np.array([0.2 if formula else 1 / 30, 1 / 30])
+    table = icfast.scan(stratified_fit(rows, formula), carriers, refit="none")
+    exact = -24 * np.log10(risk / (risk + (1 - risk) * fraction))
+    assert_allclose(table.neg_log10_p, exact, rtol=0.15)
+    assert (table.neg_log10_p < 1.1 * exact).all()
+
+
+@pytest.mark.parametrize("formula", ["fifth", None])
+def test_evenly_spread_carriers_keep_their_evidence_under_any_small_change_of_weights(formula):
+    rows = sample(2, 300, 6.0, (0.2, 1 / 30))
+    noise = np.random.default_rng(0).normal(size=len(rows))
+    found = [
+        icfast.scan(stratified_fit(rows, formula, rows.w * (1 + size * noise)), rows[["carries"]])
+        for size in (0.0, 1e-6, 0.01)
+    ]
+    assert found[0].p_value[0] < 5e-8
+    assert_allclose([table.neg_log10_p[0] for table in found], found[0].neg_log10_p[0], rtol=0.02)
