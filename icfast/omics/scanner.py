@@ -17,6 +17,7 @@ from icfast.inference.corrected import has_random_centres, source
 from icfast.inference.levels import as_ratio
 from icfast.inference.residuals import residuals
 from icfast.inputs.aliasing import is_aliased
+from icfast.inputs.cohort import Cohort
 from icfast.models.centres import Centres, count_events, many_centres
 from icfast.models.estimate import NotConverged
 from icfast.models.expansion import Expansion
@@ -44,6 +45,7 @@ LEAST_Z = 1e-6  # below which a p-value has too few digits to give a standard er
 LEAST_SE = 0.5  # of a refit's own, for that which gives its p-value
 MOST_NULL_Z = 0.01  # of the covariates' own score, which is 0 but for rounding
 PROBED_Z = 4.0  # an effect beyond the jackknife's noise, over which a fit is still nearly linear
+PROBED_ROWS, MOST_PROBES = 2_000, 4  # a small cohort takes several features of noise, to average
 SLIGHT_BIAS = 0.05  # centres' parameters for each event, which is about the proportional bias
 REFITS = ("hits", "all", "none")
 
@@ -90,23 +92,25 @@ class Scanner:
         slopes, so the two are compared along those.
         """
         null, n_threads = self.null, thread_count(self.null.n_threads)
-        rows, values = null.cohort, np.zeros((self.n_samples, 2), order="F")
-        keys = rows.X.sum(axis=1), centres.codes, rows.upper, rows.lower
-        order = np.lexsort(keys)  # not the user's
-        values[self.samples[order]] = np.random.default_rng(0).standard_normal((len(order), 1))
+        order = _own_order(null.cohort, centres)
+        shape = min(-(-PROBED_ROWS // len(order)), MOST_PROBES), len(order)
+        noise = np.random.default_rng(0).standard_normal(shape)[:, np.argsort(order)]
         try:
-            fit, at = null.full_fit(values[self.samples, 0], n_threads)
+            fit, at = null.full_fit(noise[0], n_threads)
             if isinstance(self.tester, LikelihoodTest) and not fit.correction:
                 return 1.0
             way = self._true_slopes(fit, centres)
-            way = way * PROBED_Z / np.sqrt(null.weights @ way**2)
-            values[self.samples] += np.c_[-way, way]
-            ends = [null.full_fit(each, n_threads)[0].coef[at] for each in values[self.samples].T]
         except (ConvergenceError, ValueError):
             return 1.0
-        tests = self.tester(dense_block(values))
-        (ratio,) = np.diff(ends) / np.diff(tests.score / tests.information)
-        return float(ratio) if 0 < ratio < np.inf else 1.0
+        way = way * PROBED_Z / np.sqrt(null.weights @ way**2)
+        values, ratios = np.zeros((self.n_samples, 2), order="F"), []
+        for feature in noise:
+            values[self.samples] = np.c_[feature - way, feature + way]
+            with suppress(ConvergenceError, ValueError):
+                ends = [null.full_fit(x, n_threads)[0].coef[at] for x in values[self.samples].T]
+                tests = self.tester(dense_block(values))
+                ratios += [*np.diff(ends) / np.diff(tests.score / tests.information)]
+        return float(np.mean([ratio for ratio in ratios if 0 < ratio < np.inf] or 1.0))
 
     def _true_slopes(self, fit: Fitted, centres: Centres) -> Floats:
         """Strata are random here even under the jackknife, as their own shapes fit part of these.
@@ -189,6 +193,17 @@ def tester_of(null: NullModel, samples: Indices, n_samples: int) -> ExpansionTes
     if expansion is None or not _is_at_maximum(expansion, null):
         return LikelihoodTest(null, samples, n_samples)
     return ExpansionTest(null, expansion, samples, n_samples)
+
+
+def _own_order(rows: Cohort, centres: Centres) -> Indices:
+    """Of the rows, by centre. It follows their data, not their given order or centres' labels."""
+    X = rows.X[:, ~np.isin(np.arange(rows.X.shape[1]), centres.levels)]
+    entry = rows.lower if rows.entry is None else rows.entry
+    data = np.c_[rows.lower, rows.upper, X.sum(axis=1), X, entry, rows.row_weights()]
+    rank = np.unique(data, axis=0, return_inverse=True)[1].ravel()
+    # Whole numbers add up exactly, so centres tie only if they could be exchanged.
+    hashes = np.random.default_rng(0).integers(2**32, size=len(rank))[rank]
+    return np.lexsort((rank, centres.codes, np.bincount(centres.codes, hashes)[centres.codes]))
 
 
 def _is_at_maximum(expansion: Expansion, null: NullModel) -> bool:

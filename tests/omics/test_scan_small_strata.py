@@ -55,6 +55,18 @@ def test_the_order_of_the_rows_changes_nothing():
     assert_allclose(*(table[["coef", "p_value"]] for table in tables), rtol=1e-3)
 
 
+@pytest.mark.parametrize("has_covariates", [True, False])
+def test_the_labels_of_the_strata_change_nothing(has_covariates):
+    data, variants = trios(0, has_covariates=has_covariates)
+    data["lower"], data["upper"] = np.floor(data["lower"]), np.ceil(data["upper"])  # for ties
+    labels = np.random.default_rng(0).permutation(N // 3)[data["strata"]]
+    tables = (
+        icfast.scan(icfast.fit(**each), variants, refit="none")
+        for each in (data, data | {"strata": labels})
+    )
+    assert_allclose(*(table[["coef", "se"]] for table in tables), rtol=1e-3)
+
+
 def test_a_refit_frees_the_shapes_that_the_tests_hold():
     data, variants = trios(1)
     table = icfast.scan(icfast.fit(**data), variants[:, :1], refit="all")
