@@ -162,7 +162,8 @@ class ExpansionTest:
             shown = self._shown(block, scores, is_doubtful(information, scores.expected))
             information, variance = unflattened(information, variance, shown, test.is_robust)
         sums = score / unit, information / unit**2, variance / unit**2
-        tests = Tests(scores.status, scores.n_missing, *sums, log_p)
+        jump = self.saddlepoint.jumps(scores) / unit
+        tests = Tests(scores.status, scores.n_missing, *sums, log_p, jump)
         if (centres := self.centres) is None:
             return tests
         noise = test.noise_information / unit**2

@@ -31,8 +31,9 @@ from icfast.omics.squared_scores import SquaredScores, is_doubtful, unflattened
 from icfast.omics.tails import SMALLEST_Z, log_sandwich_tail, log_tail
 from icfast.optimize.newton import maximize
 
-UNTESTED = (np.nan,) * 4
+UNTESTED = (np.nan,) * 5
 N_PROBES = 8  # features that together have every row as a carrier once
+NUDGE = 1e-3  # of the linear predictor, over which a curvature shows its slope
 N_INDICATORS = 64  # of rows, in one pass of the likelihood
 
 
@@ -60,7 +61,7 @@ class LikelihoodTest:
     def __call__(self, block: Block, factors: Any = 1.0) -> Tests:
         """`factors` are those of `complete`, for features that it has filled."""
         factors = np.broadcast_to(factors, m := block.shape[1])
-        (status, n_missing), results = np.zeros((2, m), np.intp), np.empty((m, 4))
+        (status, n_missing), results = np.zeros((2, m), np.intp), np.empty((m, 5))
         for j in range(m):
             feature = block.columns(np.array([j]))[:, 0]
             n_missing[j] = np.isnan(feature[self.used]).sum()
@@ -186,6 +187,7 @@ class LikelihoodTest:
         # A partial likelihood leaves only rounding of a feature that is level in every risk set.
         if abs(information) <= max(NEGLIGIBLE * abs(alone), ROUNDING * null.weights.sum()):
             return codes.COLLINEAR, UNTESTED
+        observed = information
         if information < 0:  # the likelihood is not concave; squared scores have the same mean
             information = _score_moments(likelihood, theta, direction)[0]
         elif is_doubtful(information, alone):
@@ -234,8 +236,12 @@ class LikelihoodTest:
         if not is_rare and is_doubtful(information, self._residuals[2] * np.mean(x**2)):
             shown = _score_moments(likelihood, theta, direction)[0]
             information, variance = unflattened(information, variance, shown, uses_sandwich)
+        jump = 0.0
+        if is_rare and information == observed and "cure" not in null.spec.encoding.predictors:
+            step = NUDGE / abs(x).max()
+            jump = (along(np.full(1, step)).information[0, 0] / information - 1) / step
         status = codes.SEPARATED if null.is_separated_by(feature) else codes.OK
-        return status, (score / unit, information / unit**2, variance / unit**2, log_p)
+        return status, (score / unit, information / unit**2, variance / unit**2, log_p, jump / unit)
 
     def _borne_out(
         self, likelihood: Any, theta: Floats, start: Quadratic, at: int, information: float

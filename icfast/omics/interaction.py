@@ -56,7 +56,7 @@ class InteractionScanner(Scanner):
             main = self.tester.from_scores(block, scores)
         else:
             main = self.tester(block)
-            sums, is_done = np.empty((4, block.shape[1])), np.zeros(block.shape[1], bool)
+            sums, is_done = np.empty((5, block.shape[1])), np.zeros(block.shape[1], bool)
         is_done &= (main.status == codes.OK) & (main.log_p >= STRONG_MAIN)
         is_open = (main.status == codes.OK) & ~is_done
         tests = Tests(main.status, main.n_missing, *np.where(is_done, sums, np.nan))
@@ -67,6 +67,7 @@ class InteractionScanner(Scanner):
             found = self._products(matrix, Tests(*own))
             for column, values in zip(tests, found, strict=True):
                 column[features] = values
+        tests.jump[:] = 0.0  # a product has both signs, and its step stands whether screened or not
         return self.as_part(tests) | {"main_p_value": np.exp(main.log_p)}
 
     def finish(self, results: Part, chosen: Indices, refits: Floats) -> tuple[Part, Part]:
@@ -110,7 +111,7 @@ class InteractionScanner(Scanner):
         if tester.score_test.is_robust or tester.score_test.bands is not None:
             is_done &= main.carried >= RARE_PROPORTION
         sums = score / unit, information / unit**2, variance / unit**2, log_ndtr(-z) + np.log(2)
-        return np.array(sums), is_done
+        return np.array([*sums, 0 * z]), is_done
 
     def _products(self, matrix: Any, main: Tests) -> Tests:
         """For compressed columns of departures, none of them empty."""
@@ -154,7 +155,7 @@ class InteractionScanner(Scanner):
             null = self.null.with_features(feature[self.samples], 1)
             tester = tester_of(null, self.samples, self.n_samples)
         except (NotConverged, ValueError):
-            return Tests(*np.array([[codes.REFIT_FAILED], [0]]), *np.full((4, 1), np.nan))
+            return Tests(*np.array([[codes.REFIT_FAILED], [0]]), *np.full((5, 1), np.nan))
         return tester(dense_block(feature * (self.covariate - centre)[:, None]), factor)
 
 

@@ -42,6 +42,7 @@ class Tests(NamedTuple):
     information: Floats  # adjusted for all null parameters
     variance: Floats  # of the score
     log_p: Floats
+    jump: Floats  # of a rare feature, as `steps` takes it; 0 for others
 
 
 class NullModel:

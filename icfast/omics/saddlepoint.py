@@ -50,6 +50,11 @@ class Saddlepoint:
         scores = self._with_variances(block, scores)
         return scores.variance, self._log_p(block, scores)
 
+    def jumps(self, scores: Scores) -> Floats:
+        """As `steps` takes them. Curvatures that are far from concave do not show them."""
+        is_known = self.test.bands is None and scores.lean.any()
+        return scores.lean * (self._bend if is_known else 0.0)
+
     def _with_variances(self, block: Block, scores: Scores) -> Scores:
         return scores
 
@@ -86,6 +91,11 @@ class Saddlepoint:
 
         map_rows(fill, len(table), BLOCK_ROWS, null.n_threads)
         return table
+
+    @shared_property
+    def _bend(self) -> float:
+        """The rows' third cumulant over their second."""
+        return float(self._table[:, -1].sum() / self._table[:, -2].sum())
 
     def _departures(self, block: Block, scores: Scores, j: int) -> tuple[Indices, Floats]:
         """The rows where a rare feature leaves its centre, or else all rows; and by how much."""

@@ -37,6 +37,7 @@ from icfast.omics.null_model import (
 )
 from icfast.omics.row_slopes import slopes_under_frailty
 from icfast.omics.sources import Part
+from icfast.omics.steps import poisson_step
 from icfast.omics.tails import SMALLEST_Z
 from icfast.optimize.newton import ConvergenceError
 
@@ -128,10 +129,12 @@ class Scanner:
         return self.as_part(self.tester(block, factors))
 
     def as_part(self, tests: Tests) -> Part:
-        status, n_missing, score, information, variance, log_p = tests
+        status, n_missing, score, information, variance, log_p, jump = tests
         spread, information = np.sqrt(variance), information / self.stretch
+        # The stretch is measured on the step itself.
+        coef = poisson_step(score / information, score / spread, jump * (self.stretch == 1))
         return {
-            **{"coef": score / information, "se": spread / information, "z": score / spread},
+            **{"coef": coef, "se": spread / information, "z": score / spread},
             **{"p_value": np.exp(log_p), "neg_log10_p": abs(log_p) / np.log(10)},
             **{"status": np.array(STATUSES, object)[status], "n_missing": n_missing},
             **{"score": score, "score_variance": variance},

@@ -53,6 +53,7 @@ class Scores(NamedTuple):
     clustering: Floats  # the design effect in the variance, if it is that of a working model
     carried: Floats  # (mean |x|)^2 / mean x^2: the carriers' proportion, but for traces of dosage
     fourth: Floats  # the curvature-weighted fourth moment
+    lean: Floats  # about the third moment over the second, if the feature is rare; or else 0
     explained: Floats  # the sum of squares that the regression takes, beyond the mean's
     expected: Floats  # about the mean of `adjusted`, if the model is far from concave
     missing_score: Floats  # the sum of the residuals where it is missing
@@ -172,7 +173,8 @@ class ScoreTest:
         status = np.select(list(causes.values()), list(causes), codes.OK)
         sums = score, information, variance, fitted, adjusted, np.ones(len(size))
         missing = present.missing_products[:, SCORE], present.missing_weights[:, 1]
-        moments = carried, fourth, explained, usual
+        lean = self._lean(products[:, TOTAL], powers, adjusted, carried)
+        moments = carried, fourth, lean, explained, usual
         return Scores(status, n_missing, centre, fill, *sums, *moments, *missing)
 
     def times(self, factor: Floats) -> ScoreTest:
@@ -229,6 +231,15 @@ class ScoreTest:
         if not self.sparse:
             return dense
         return np.hstack([dense, block.totals(self.sparse[k], centre, in_missing)])
+
+    def _lean(self, total: Floats, powers: Floats, adjusted: Floats, carried: Floats) -> Floats:
+        """It is 1 - 2 p for values of 0 and 1, where p is the carriers' part of the information."""
+        size, square, _, fourth = powers.T
+        sign, value = np.clip(total / size, -1, 1), np.sqrt(fourth / square)
+        # Carriers who all had early events have so little curvature that `carried` overstates them.
+        is_few = (abs(sign) > 1 - 1e-9) & (size < RARE_PROPORTION * len(self.samples) * value)
+        lean = sign * value * np.clip(2 * adjusted / square - 1, 0, 1)
+        return np.where((is_few | (carried < RARE_PROPORTION)) & np.isfinite(lean), lean, 0.0)
 
     def _imputed_sums(self, present: Sums) -> tuple[Indices, Floats, Floats, Floats]:
         """The number missing and their fill; then `Sums.products` and `powers` once filled."""

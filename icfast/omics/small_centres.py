@@ -96,7 +96,7 @@ class SmallCentres:
     def floored(self, block: Block, tests: Tests, dispersion: float) -> Tests:
         """The tests, changed in place. `dispersion` is noise's variance over its information."""
         least, variance, log_p = self._floors(block, tests)
-        for column, floor in zip(tests[3:], (least / dispersion, variance, log_p), strict=True):
+        for column, floor in zip(tests[3:6], (least / dispersion, variance, log_p), strict=True):
             np.fmax(column, floor, out=column)
         return tests
 
