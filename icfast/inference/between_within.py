@@ -176,13 +176,21 @@ def fit_pooled(
     others = ~_is_intercept(fit.spec)
     model_based = stretched(fit.estimate.cov, others, ratios[others])
     if not fit.variance.is_robust:  # as the random effects' distribution is only a working one
-        excess = error_ratios(np.cov(influence.T) * len(influence), cov)
-        ratios *= np.where(fit.spec.is_effect, np.maximum(excess, 1.0), 1.0)
+        ratios *= np.where(fit.spec.is_effect, np.maximum(_excess(influence, cov), 1.0), 1.0)
         method += BETWEEN
     cov = stretched(fit.variance.cov, others, ratios[others])
     if not model.has_density and cohort.episodes is None:
         theta = np.where(fit.spec.is_effect, theta / (1 + pooled_bias(cohort, model.kind)), theta)
     return Pooled(fit, theta, model_based, fit.variance._replace(cov=cov, method=method), shapes)
+
+
+def _excess(influence: Floats, cov: Floats) -> Floats:
+    """The sandwich's errors over the model's, given the frailty's sd. The curvature along that can
+    be nearly 0 by chance, and the sandwich would divide by its square."""
+    hold = np.eye(len(cov))
+    if cov[-1, -1] > 0:
+        hold[:-1, -1] = -cov[:-1, -1] / cov[-1, -1]
+    return error_ratios(np.cov(hold @ influence.T) * len(influence), hold @ cov @ hold.T)
 
 
 def in_both(model: Model, pooled: Model) -> Mask:

@@ -216,9 +216,11 @@ class Derived:
 
     def _is_normal(self) -> bool:
         """Whether `_limits` are plain Wald intervals, for which a model may have a shortcut."""
-        if isinstance(self, Fitted) and (
-            len(sparse_effects.skew(self).skewness) or spread.traced(self)
-        ):
+        return self._has_wald_errors() and not (isinstance(self, Fitted) and spread.traced(self))
+
+    def _has_wald_errors(self) -> bool:
+        """Whether those are at most reshaped by a spread, so that standard errors still serve."""
+        if isinstance(self, Fitted) and len(sparse_effects.skew(self).skewness):
             return False
         return self.variance.profile is None and delta.near_boundary(self.estimate) is None
 

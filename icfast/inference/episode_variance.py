@@ -25,6 +25,7 @@ import numpy as np
 
 from icfast.inference.bias_groups import linear_moves, subsample_counts
 from icfast.inference.shrinkage import shrinkage_factor
+from icfast.inference.stiff import with_least_variance
 from icfast.inputs.cohort import Cohort
 from icfast.models.centres import (
     count_events,
@@ -92,5 +93,6 @@ def with_episode_variance(fit: Fitted) -> Fitted:
     slope, method = actual / linear, f"{fit.variance.method}, {METHOD}"
     widened = fit.variance.cov * max(sandwich * slope**2, 1.0)
     factor = shrinkage_factor(model, likelihood, fit.estimate, widened, max(slope, 1.0))
+    widened = with_least_variance(fit, widened, free)
     variance = fit.variance._replace(cov=widened, method=method, shrinkage=factor)
     return replace(fit, variance=variance)

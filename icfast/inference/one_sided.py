@@ -6,6 +6,8 @@ variance the ratio is divided by the finite parameters' mean design effect.
 
 Where Cox's cure model takes a group to have no cure, its baseline may have absorbed that group's
 plateau. A value is then rejected only if the profile of `cure_tail`'s model rejects it too.
+Likewise, where covariates change, an estimate may be infinite only because the baseline is free to
+bend between visits. A value is then rejected only if the `stiff` model rejects it too.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from icfast._typing import Floats, Indices
 from icfast.inference import level_profile
 from icfast.inference.corrected import source
 from icfast.inference.levels import normal_quantile
+from icfast.inference.stiff import fit_stiff
 from icfast.inference.wald import design_effect
 from icfast.models.base import Model
 from icfast.models.cure.hazards import logit_design
@@ -104,6 +107,12 @@ def _tabulate(
         profile = _Profile(original, at, sign, likelihood_of)
         for level in wanted:
             known[level] = profile.end(normal_quantile(level)) if level else profile.root_at_zero()
+        stiff = fit_stiff(fit) if fit.rows is not None and j < fit.spec.n_coef else None
+        if stiff is not None and np.isfinite(stiff.coef[j]):
+            coef, se = sign * stiff.coef[j], stiff.se[j]
+            for level in wanted:
+                own = coef - normal_quantile(level) * se if level else max(coef / se, 0.0)
+                known[level] = float(sign * min(sign * known[level], own))
     return known
 
 

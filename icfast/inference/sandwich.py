@@ -30,7 +30,7 @@ METHOD = "Bell-McCaffrey sandwich, Satterthwaite degrees of freedom"
 def estimate_variance(model: Model, likelihood: SubjectLikelihood, estimate: Estimate) -> Variance:
     if not (needs_sandwich(likelihood.subjects) and len(estimate.theta)):
         if estimate.effects is not None:
-            variance = frailty_variance(likelihood, estimate)
+            variance = frailty_variance(model, likelihood, estimate)
         else:
             variance = Variance(estimate.cov)
     else:

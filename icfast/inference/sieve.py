@@ -16,6 +16,7 @@ import numpy as np
 from icfast._typing import Floats
 from icfast.inference.episode_variance import MAX_EVENTS, with_episode_variance
 from icfast.inference.estimation import fit_model
+from icfast.inference.stiff import is_change, quantiles
 from icfast.inputs.cohort import Cohort
 from icfast.models.baselines.spline import SplineBaseline
 from icfast.models.build import with_baseline
@@ -57,13 +58,8 @@ def _knots(cohort: Cohort, number: int) -> Floats:
     episodes = cohort.episodes
     assert episodes is not None
     lower, upper, subject = cohort.lower, cohort.upper, episodes.subject
-    changes = (episodes.X != np.roll(episodes.X, 1, axis=0)).any(axis=1)
+    changes = is_change(cohort)
     changes &= (episodes.start > lower[subject].clip(0)) & (episodes.start < upper[subject])
-    changes[episodes.first[:-1]] = False
     times, subject = np.r_[episodes.start[changes], upper], np.r_[subject[changes], : len(upper)]
     weights = np.where(upper < np.inf, cohort.row_weights(), 0.0)[subject]
-    order = np.argsort(times)
-    passed = weights[order].cumsum()
-    # Shrunk a little, so that rounding does not decide a tie.
-    targets = np.arange(1, number + 1) / (number + 1) * passed[-1] * (1 - 1e-9)
-    return np.unique(times[order][np.searchsorted(passed, targets)])
+    return quantiles(times, weights, number)

@@ -31,14 +31,13 @@ from icfast.inference.wald import design_effect
 from icfast.inputs.cohort import Cohort
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
-from icfast.models.variance import LevelProfile, Spreads
+from icfast.models.variance import MOST_SPREADS, LevelProfile, Spreads
 from icfast.optimize.newton import maximize
 
 METHOD = "intervals from the modified profile likelihood of the spread, which is imprecise"
 PRECISE = 200**-0.5  # the standard error of log(sigma) from 100 normal times
 DEPTH = 8.0  # the fall to which a profile is tabulated, which is past a 99.99% interval
 LONGEST_STEP, MAX_STEPS = 0.5, 24  # in the log of the spread; on each side
-MOST_SPREADS = 10  # of strata or groups, which are each profiled
 STEP = 1e-3  # of a standard error
 FLOOR = 0.01  # under the eigenvalues of B / J, as a level of one subject has no score
 
@@ -98,7 +97,7 @@ def _errs_too(fit: Fitted) -> bool:
         return True
     counts = fit.kind_counts
     is_binary = 2 * counts["left-censored"] > fit.n_obs - counts["right-censored"]
-    return is_binary or len(model.baseline.param_names) > 2
+    return is_binary or any(len(own.param_names) > 2 for own, _ in model.baseline.curves())
 
 
 def _limits(
@@ -106,6 +105,8 @@ def _limits(
 ) -> tuple[Floats, Floats]:
     """With a point where the root is 0, as no segment of the union may cross that."""
     profile = level_profile.within(profile, np.max(z, initial=1.0))  # points are about 1 apart
+    if not len(profile.roots):  # its top is between distant points, so Wald's interval stays
+        return np.full_like(z, np.nan), np.full_like(z, np.nan)
     (centres, errors), roots = level_profile.along(profile, expand), profile.roots
     table = [roots, profile.is_open, centres, np.sqrt(np.maximum(errors**2 + added, 0.0))]
     for k in np.flatnonzero(roots[:-1] * roots[1:] < 0)[::-1]:
@@ -149,8 +150,7 @@ def _imprecise(fit: Fitted, rows: Cohort) -> Iterator[tuple[Floats, float]]:
     model, (theta, cov) = fit.spec, fit.estimate[:2]
     if fit.estimate.effects or fit.correction:
         return
-    spreads = model.spreads(theta, rows) if model.n_strata <= MOST_SPREADS else []
-    for own, slope in spreads[:MOST_SPREADS]:
+    for own, slope in model.spreads(theta, rows) if model.n_strata <= MOST_SPREADS else []:
         is_lost = model.limit is not None and model.limit.moves(own)
         se = float(np.sqrt(design_effect(fit) * own @ cov @ own))
         if se * slope > PRECISE and not is_lost:
@@ -202,11 +202,8 @@ def _adjustment(likelihood: Any, theta: Floats, moves: Floats, information: Floa
 
 def _bias(fit: Fitted, likelihood: Any) -> Floats:
     """Of the coefficients and intercepts, given the spreads; 0 if it cannot be found."""
-    theta, layout = fit.estimate.theta, fit.spec.layout  # type: ignore[attr-defined]
-    layout.split(is_location := np.zeros(len(theta), bool))[1][:, 0] = True
-    for block, at in layout.blocks():
-        is_location[at] = block.input == 0
-    moves = np.eye(len(theta))[:, is_location & ~fit.spec.held]
+    theta = fit.estimate.theta
+    moves = np.eye(len(theta))[:, fit.spec.is_location & ~fit.spec.held]
 
     def information(at: Floats) -> Floats:
         return moves.T @ likelihood(at).information @ moves

@@ -128,6 +128,7 @@ class StatePredictions(Predictions):
                 self._point(quantity),
                 self._limits(quantity, level, "logit", rows),
             )
+        if not self._has_wald_errors():
             se = (high - low) / (2 * normal_quantile(level))  # the one that the interval implies
         keys = pd.MultiIndex.from_product(
             [range(len(start)), times, names],

@@ -155,6 +155,11 @@ class Model(ABC):
         return np.arange(len(self.param_names)) < self.n_coef
 
     @property
+    def is_location(self) -> Mask:
+        """Which parameters only shift a linear predictor of the times, and change no shape."""
+        return self.is_effect
+
+    @property
     def is_readable(self) -> Mask:
         """Which parameters mean something to a reader; `readable` stands in for the others."""
         return np.ones(len(self.param_names), bool)

@@ -34,6 +34,7 @@ from icfast.models.scaling import (
     unit_scaling,
 )
 from icfast.models.solver import KernelLikelihood, Solver
+from icfast.models.variance import MOST_SPREADS
 
 MAX_PARAMS = 6000
 VAGUE = 1e4  # the variance of a standardised parameter
@@ -91,6 +92,15 @@ class ParametricModel(Model):
     @property
     def is_effect(self) -> Mask:
         return self._by_parameter(0.0, 1.0).astype(bool)
+
+    @property
+    def is_location(self) -> Mask:
+        found, layout = np.zeros(len(self.param_names), bool), self.layout
+        firsts = [at.start for _, at in self.baseline.curves()]
+        layout.split(found)[1][:, firsts] = True
+        for block, at in layout.blocks():
+            found[at] = block.input in firsts
+        return found
 
     @property
     def is_readable(self) -> Mask:
@@ -294,12 +304,17 @@ class ParametricModel(Model):
         return InputGradients(directions, by_theta)
 
     def spreads(self, theta: Floats, cohort: Cohort) -> list[tuple[Floats, float]]:
+        curves = (pair for pair in self.baseline.curves() if pair[0].spread_slope(0.0))
+        found = (self._spreads_of(*pair, theta, cohort) for pair in curves)
+        return [spread for own in found for spread in own[:MOST_SPREADS]]
+
+    def _spreads_of(
+        self, curve: Baseline, inputs: slice, theta: Floats, cohort: Cohort
+    ) -> list[tuple[Floats, float]]:
         """Each stratum's, at the mean of `ancillary`; but each group's if that is one factor."""
         layout, each = self.layout, np.eye(len(theta))
-        if not self.baseline.spread_slope(0.0):
-            return []
-        found = each[(shapes := layout.split(np.arange(len(theta)))[1])[:, 1]]
-        for block, at in (pair for pair in layout.blocks() if pair[0].input == 1):
+        found = each[(shapes := layout.split(np.arange(len(theta)))[1][:, inputs])[:, 1]]
+        for block, at in (pair for pair in layout.blocks() if pair[0].input == inputs.start + 1):
             rows = self.covariate_rows(cohort)
             design = self.standardise(block.of(rows), block.columns.start)
             keys = design @ np.random.default_rng(0).random(block.size)
@@ -308,7 +323,7 @@ class ParametricModel(Model):
                 found = found + design[first] @ each[at]
             else:
                 found = found + np.average(design, 0, rows.weights) @ each[at]
-        spreads = [(own, self.baseline.spread_slope(own @ theta)) for own in found]
+        spreads = [(own, curve.spread_slope(own @ theta)) for own in found]
         # A second shape moves the tails too: from the lognormal to the Weibull is a step of 1.
         return spreads + [(own, 0.5) for own in each[shapes[:, 2:].ravel()]]
 

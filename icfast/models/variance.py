@@ -19,6 +19,7 @@ from icfast.models.state import Section
 
 NEGLIGIBLE = 0.02  # added to 1 / df, this lengthens a 95% interval by about 2%
 MINOR = 0.1  # of a variance: a skewed part so small would lengthen an interval by 5% at most
+MOST_SPREADS = 10  # of one curve's strata or groups, which are each profiled
 MAX_CELLS = 50_000  # in `Moments.squares`, beyond which it keeps only the diagonals
 
 

@@ -163,7 +163,7 @@ def fit_planned(
         variance = robust_variance(model, likelihood, estimate, source)
         n_clusters = source.n_clusters
     elif has_groups:
-        variance = frailty_variance(likelihood.of_model(model), estimate)
+        variance = frailty_variance(model, likelihood.of_model(model), estimate)
     variance = with_level_profile(model, likelihood.of_model(model), estimate, variance)
     kinds = dict(zip(KINDS, parts.total(Part.kind_counts).tolist(), strict=True))
     fit = Fitted(model, estimate, variance, sum(kinds.values()), n_dropped, None, n_threads, kinds)

@@ -122,3 +122,34 @@ def test_the_generalised_gammas_outer_percentiles_cover():
             low, high = icfast.fit(t, t, family="gengamma").quantile_limits(None, [0.05, 0.95])
             covers.append((low < truth) & (truth < high))
     assert len(covers) > 80 and np.mean(covers) > 0.93
+
+
+def lognormal_then_censored(n, n_never):
+    """Those who never have the event are followed so long that they say nothing of its time."""
+    y = np.random.default_rng(n).normal(1, 0.5, n)
+    lower, upper = (np.r_[np.exp(y), np.full(n_never, end)] for end in (1e6, np.inf))
+    return y, lower, upper
+
+
+def test_with_a_known_cure_fraction_quantiles_have_the_noncentral_t_interval(tmp_path):
+    y, lower, upper = lognormal_then_censored(15, 15)
+    fit = icfast.fit(lower, upper, family="lognormal", cure="1", fixed={"cure:intercept": 0.0})
+    exact, found = noncentral_t(y, np.zeros((15, 0)), []), fit.quantile_limits(None, Q / 2)
+    assert (abs(np.log(found)[:, 0] - exact) < 0.05 * np.ptp(exact, axis=0)).all()
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(icfast.load(tmp_path / "fit.json").quantile_limits(None, Q / 2), found)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_cause_with_exact_times_has_the_intervals_of_its_own_fit(name, tmp_path):
+    """The likelihood then factors, with the other cause as censoring."""
+    times = np.random.default_rng(5).weibull(2, (2, 30))
+    t, cause = times.min(axis=0), np.array(["a", "b"])[times.argmin(axis=0)]
+    alone = icfast.fit(t, np.where(cause == name, t, np.inf), model="ph")
+    exact, fit = np.log(alone.quantile_limits(None, Q)), icfast.fit_competing(t, t, cause=cause)
+    fit.save(tmp_path / "fit.json")
+    loaded = icfast.load(tmp_path / "fit.json")
+    live, saved = (each.on_transition(name).quantile_limits(None, Q) for each in (fit, loaded))
+    assert (abs(np.log(live) - exact) < 0.03 * np.ptp(exact, axis=0)).all()
+    assert_allclose(saved, live)
+    assert_allclose(*(each.predict_incidence(None, 0.5).ci_lower for each in (fit, loaded)))

@@ -131,7 +131,7 @@ class Posterior(StatePredictions, Printable):
     def _interval_line(self, level: float) -> str:
         return f"posterior medians; {100 * level:g}% credible intervals"
 
-    def _is_normal(self) -> bool:
+    def _has_wald_errors(self) -> bool:
         return False
 
     def _quantiles(self, quantity: Quantity, probabilities: Any) -> Floats:

@@ -126,6 +126,10 @@ class Baseline(ABC):
         of one or two shapes; otherwise 0."""
         return 0.0
 
+    def curves(self) -> list[tuple[Baseline, slice]]:
+        """The families' own baselines that this is made of, with the places of their inputs."""
+        return [(self, slice(0, len(self.param_names)))]
+
     @property
     def is_concave(self) -> bool:
         """Whether `concave_form` makes the log-likelihood concave, or nearly so, bar truncation."""

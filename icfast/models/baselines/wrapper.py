@@ -53,6 +53,9 @@ class Wrapper(Baseline):
     def readable(self, inputs: Floats) -> Readable:
         return self.inner.readable(inputs[: self.n_inner])
 
+    def curves(self) -> list[tuple[Baseline, slice]]:
+        return self.inner.curves()
+
     def input_unit(self, k: int) -> float:
         return self.inner.input_unit(k) if k < self.n_inner else 1.0
 

@@ -94,9 +94,8 @@ class Transitions(Baseline):
         """The one that a scan tests unless told otherwise."""
         return self.names[0] if len(self.names) == 1 else None
 
-    def spread_slope(self, second: float) -> float:
-        """One transition alone is the plain model."""
-        return self.parts[0].spread_slope(second) if len(self.parts) == 1 else 0.0
+    def curves(self) -> list[tuple[Baseline, slice]]:
+        return [(part, at) for _, part, at in self.each()]
 
     def each(self) -> Iterator[tuple[str, Baseline, slice]]:
         """Every transition's name and baseline, with the place of its inputs."""

@@ -275,8 +275,8 @@ def test_without_deaths_the_illness_has_its_plain_fit():
 
 def test_few_clusters_lengthen_the_intervals_of_states():
     table = fit(COMPETING, None, cluster=DATA.index % 6).predict_states(None, 3)
-    p, high = table.estimate, table.ci_upper
-    multiple = np.log(high / (1 - high) * (1 - p) / p) * p * (1 - p) / table.se
+    p, low, high = table.estimate, table.ci_lower, table.ci_upper
+    multiple = np.log(high / (1 - high) * (1 - low) / low) / 2 * p * (1 - p) / table.se
     np.testing.assert_allclose(multiple, 2.571, rtol=0.05)  # Student's, on 5 degrees of freedom
 
 
