@@ -53,7 +53,7 @@ def scan(
         needed when only one of the two has IDs.
     refit : {"hits", "all", "none"}
         Which features get the coefficient of a full fit. Hits have a q-value of at
-        most 0.05. The others get the first Newton step from the null.
+        most 0.05. The others get an estimate from the null fit.
     interaction : str, optional
         A covariate of `null_fit`, such as "arm". Each feature's product with it is tested,
         adjusted for the feature's main effect, whose own test is added as main_p_value.

@@ -118,5 +118,6 @@ def scanned_maximum(fit: Fitted) -> Fitted:
     names, params = fit.param_names, shaped.finite_params
     model = fix_parameters(fit.spec, {names[j]: params[j] for j in shapes} | dict(fit.spec.fixed))
     # A sandwich over so many parameters is slow, and a scan makes its own.
-    maximum = fit_model(model, replace(fit.cohort, cluster=None), fit.n_threads)
+    plain = replace(fit.cohort, cluster=None, counts=fit.cohort.weights, sampling_weights=None)
+    maximum = fit_model(model, plain, fit.n_threads)
     return replace(maximum, rows=fit.cohort)

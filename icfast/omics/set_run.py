@@ -82,9 +82,9 @@ class SetRun(Run):
             members = rows_of(features, np.concatenate([rows[k] for k in sets]))
             # One set's members share a null model, and so do one group's sets.
             scanner = self.workers[members["source"][0]].scanner
-            tests = set_tests(scanner, members, columns, [len(rows[k]) for k in sets])
+            tests = set_tests(scanner, members, columns, [len(rows[k]) for k in sets], len(filled))
             advance(len(sets))
-            return tests | scanner.effects(tests) | {"set": np.array(sets)}
+            return tests | {"set": np.array(sets)}
 
         with progress(len(filled), "Testing sets") as advance, single_threaded_blas():
             groups = self._groups(features, {k: rows[k] for k in filled})

@@ -18,15 +18,17 @@ from icfast._typing import Floats
 from icfast.omics.blocks import Sparse
 from icfast.omics.departures import Column, compressed
 from icfast.omics.quadratic_form import log_quadratic_tail
-from icfast.omics.scanner import LEAST_Z, Scanner, matched_z
+from icfast.omics.scanner import LEAST_Z, Scanner, is_refitted, matched_z
 from icfast.omics.sources import Part, rows_of
 
 MOST_POOLED = 10  # copies of the rarer allele, as Zhou and others have it
 
 
 @np.errstate(all="ignore")
-def set_tests(scanner: Scanner, members: Part, columns: list[Column], sizes: list[int]) -> Part:
-    """The burden's test as `Scanner.test` gives it, and `log_p_skat`, for each set.
+def set_tests(
+    scanner: Scanner, members: Part, columns: list[Column], sizes: list[int], n_sets: int
+) -> Part:
+    """The burden's test and effect as a scan gives them, and `log_p_skat`, for some of `n_sets`.
 
     `members` has the scan's results, the signed `weight` and the `rarer_count` of the features of
     one set after another, `columns` their values, and `sizes` their number in each.
@@ -64,7 +66,13 @@ def set_tests(scanner: Scanner, members: Part, columns: list[Column], sizes: lis
                 ]
             )
         log_p[k] = _skat(units, covariance, burdens[k, 1] / burdens[k, 2])
-    return rows_of(tests, slice(0, None, 2)) | {"log_p_skat": log_p}
+    tests = rows_of(tests, slice(0, None, 2))
+    tests["q_value"] = n_sets * tests["p_value"]  # Bonferroni's, as the others are yet to come
+    hits, refits = np.flatnonzero(is_refitted(tests, "hits")), np.empty((0, 2))
+    if len(hits):
+        refits = scanner.refit(Sparse(sums[:, 2 * hits]), 1, lambda: None)
+    estimates, effects = scanner.finish(tests, hits, refits)
+    return estimates | effects | {"log_p_skat": log_p}
 
 
 def _skat(units: Floats, covariance: Floats, burden_correction: float) -> float:

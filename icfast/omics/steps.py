@@ -2,11 +2,13 @@
 
 Its score is taken as a Poisson count of jumps with the same three cumulants, of which O are seen
 and E expected. In units of 1 / jump, the first Newton step is O / E - 1 and the maximum log(O / E).
+Pooled by inverse variances, the step doubles large effects and the logarithm gives false hits. That
+pooling takes the likelihood as normal, which it is most nearly in the cube root (Sprott 1973,
+Biometrika 60). So the coefficient is 3 ((O / E)^(1/3) - 1), which agrees with both near 0.
 
-A meta-analysis sums coef / se^2, which is z^2 / coef for the z of the p-value. With the logarithm
-that has a positive mean under the null, and many studies would add up to a false hit. So where
-O < E, the coefficient is Haldane's (1956) finite logarithm times whatever makes that mean 0. This
-is our own derivation.
+A meta-analysis sums coef / se^2, which is z^2 / coef for the z of the p-value. Were its mean not 0
+under the null, many studies would add up to a false hit. So where O < E, the coefficient is scaled
+to make it 0. This is our own derivation.
 """
 
 from __future__ import annotations
@@ -33,15 +35,15 @@ def poisson_step(step: Floats, z: Floats, jump: Floats) -> Floats:
 
 
 def _bend(excess: Floats, expected: Floats | float) -> Floats:
-    """The logarithm over the step, O / E - 1. Haldane's adds a half to O and to E."""
+    """The coefficient over the step, O / E - 1. Below E, a half is added to both (Haldane 1956)."""
     excess = np.where(excess < 0, excess.clip(-1) / (1 + 0.5 / expected), excess)
-    return np.log1p(excess) / excess
+    return 3 * np.expm1(np.log1p(excess) / 3) / excess
 
 
 @cache
 @np.errstate(all="ignore")
 def _factors() -> tuple[Floats, Floats]:
-    """E^-1/2, and the factor there. It runs from 1 down to about a half."""
+    """E^-1/2, and the factor there."""
     from scipy.special import gammaln, ndtri_exp, xlogy
 
     factors = [1.0]

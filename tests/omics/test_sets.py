@@ -43,6 +43,20 @@ def test_the_burden_counts_the_rarer_allele(study, weights):
     assert (row.direction, row.allele_count) == (expected.direction, calls.sum())
 
 
+def test_a_significant_burden_has_the_coefficient_of_its_full_fit():
+    rng = np.random.default_rng(0)
+    calls = rng.binomial(2, 0.004, (3000, 20))
+    burden = calls[:, :10].sum(axis=1)
+    t = rng.exponential(40 * np.exp(-1.5 * burden))
+    bounds = np.minimum(np.floor(t), 4), np.where(t < 4, np.ceil(t), np.inf)
+    sets = {"null": range(10, 20), "hit": range(10)}
+    table = icfast.scan_sets(icfast.fit(*bounds, model="ph"), calls, sets, weights="flat")
+    assert table.coef[1] == pytest.approx(icfast.fit(*bounds, burden, model="ph").coef[0])
+    assert 2 * stats.norm.sf(table.coef[1] / table.se[1]) == pytest.approx(
+        table.p_burden[1], rel=1e-6, abs=0
+    )
+
+
 @pytest.mark.parametrize("options", [{}, {"cluster": np.arange(3000) // 2}])
 def test_skat_against_scores_drawn_with_a_full_fits_covariance(study, options):
     lower, upper, X, features = study(3000)
