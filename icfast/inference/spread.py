@@ -39,6 +39,7 @@ PRECISE = 200**-0.5  # the standard error of log(sigma) from 100 normal times
 DEPTH = 8.0  # the fall to which a profile is tabulated, which is past a 99.99% interval
 LONGEST_STEP, MAX_STEPS = 0.5, 24  # in the log of the spread; on each side
 STEP = 1e-3  # of a standard error
+FLAT = 1e-3  # a slope or curvature of the log-likelihood that counts as none
 FLOOR = 0.01  # under the eigenvalues of B / J, as a level of one subject has no score
 
 Point = tuple[float, float, Floats, Floats]  # the spread, the profile, theta and its covariance
@@ -122,7 +123,8 @@ def tabulated(
 ) -> LevelProfile:
     """From points in order. An end that has not fallen to this `depth` is open.
 
-    Far out the adjustment may rise again, so the top is the first one uphill from the `estimate`.
+    Far out the adjustment may rise again, as the scores vanish where a fit is perfect. So the top
+    is the first one uphill from the `estimate`, and nothing beyond a trough counts as likelier.
     """
     from scipy.interpolate import CubicSpline
 
@@ -132,12 +134,13 @@ def tabulated(
     estimate = np.clip(estimate, spreads[0], spreads[-1])
     best = max(turns[turns <= estimate].max(), turns[turns >= estimate].min(), key=curve)
     falls = np.maximum(curve(best) - values, 0.0)
+    sides = [np.flatnonzero(side * (spreads - best) > 0)[::side] for side in (-1, 1)]
+    for at in sides:
+        falls[at] = np.maximum.accumulate(falls[at])
     roots = np.sign(spreads - best) * np.sqrt(2 * falls)
     if is_shifted and min(falls[0], falls[-1]) > 0.5:  # the root's mean is a third of the skewness
-        sides = (np.flatnonzero(side * (spreads - best) > 0)[::side] for side in (-1, 1))
         below, above = (
-            np.interp(1, np.maximum.accumulate([0, *abs(roots[at])]), [0, *abs(spreads[at] - best)])
-            for at in sides
+            np.interp(1, [0, *abs(roots[at])], [0, *abs(spreads[at] - best)]) for at in sides
         )
         roots -= 2 * (above - below) / (above + below)
     is_open = np.zeros(len(roots))
@@ -171,11 +174,19 @@ def _trace(fit: Fitted, likelihood: Any, own: Floats, step: float) -> Iterator[P
             return Quadratic(point.value, point.rounding, point.gradient @ others, information)
 
         found = maximize(evaluate, none, max_iter=30)
-        if not found.converged or (inverse := found.point.covariance()) is None:
+        best, point, moves = start + others @ found.params, found.point, others
+        if not found.converged and point.is_finite() and abs(point.gradient).max(initial=0) < FLAT:
+            # Another parameter has run off, so it is held where it no longer matters.
+            curvatures, axes = np.linalg.eigh(point.information)
+            axes = axes[:, abs(curvatures) > FLAT]
+            information = axes.T @ point.information @ axes
+            point, moves = Quadratic(0, 0, point.gradient @ axes, information), others @ axes
+        elif not found.converged:
             return None
-        best = start + others @ found.params
-        value = found.value / unit + _adjustment(likelihood, best, others, found.point.information)
-        given = unit * others @ inverse @ others.T
+        if (inverse := point.covariance()) is None:
+            return None
+        value = found.value / unit + _adjustment(likelihood, best, moves, point.information)
+        given = unit * moves @ inverse @ moves.T
         return (own @ best, value, best, given) if value > -np.inf else None
 
     if (centre := solve(theta)) is None:

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import icfast
+from bench.suites.multistate import illness_death
+from icfast.inference import spread
 
 Q = np.array([0.05, 0.5, 0.95])
 
@@ -153,3 +155,17 @@ def test_a_cause_with_exact_times_has_the_intervals_of_its_own_fit(name, tmp_pat
     assert (abs(np.log(live) - exact) < 0.03 * np.ptp(exact, axis=0)).all()
     assert_allclose(saved, live)
     assert_allclose(*(each.predict_incidence(None, 0.5).ci_lower for each in (fit, loaded)))
+
+
+def test_nothing_beyond_a_trough_of_the_profile_counts_as_likelier():
+    at = np.arange(-5.0, 12.0)
+    values = np.where(at < 3, -(at**2) / 2, at - 7.5)
+    points = [(x, value, np.array([x]), np.eye(1)) for x, value in zip(at, values, strict=True)]
+    roots = spread.tabulated(points, 0.0, is_shifted=False).roots
+    assert_allclose(roots[at != 0], np.minimum(at, 3)[at != 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [17, 30])
+def test_a_spread_that_runs_off_along_anothers_profile_leaves_intervals_bounded(seed):
+    table = icfast.fit_illness_death(**illness_death(80, seed=seed)).predict_states(np.zeros(3), 3)
+    assert (table.ci_upper - table.ci_lower < 10 * table.se).all()
