@@ -129,3 +129,11 @@ def test_a_survival_that_rounds_to_its_bound_has_an_interval_along_the_spread():
 
 def test_a_hazard_at_its_bound_with_no_robust_variance_prints_without_a_warning():
     assert "at a limit" in keywords.outcome(1300572, "piecewise", "ph")
+
+
+def test_a_survival_that_rounds_to_1_under_two_shapes_has_an_interval():
+    assert keywords.outcome(1502272, "gengamma", "aft") == "fitted"
+
+
+def test_a_sandwich_whose_spread_vanishes_is_refused_without_a_warning():
+    assert "every event time" in keywords.outcome(1500206, "extreme", "aft")

@@ -171,6 +171,9 @@ def interval(
         half_widths = np.fmax(half_widths, skewed)
     low, high = back(centre - half_widths[0]), back(centre + half_widths[1])
     least, most = back(np.array([-np.inf, np.inf]))
+    # Also where the value has rounded to the other end of its range.
+    low = np.where(half_widths[0] == np.inf, least, low)
+    high = np.where(half_widths[1] == np.inf, most, high)
     if boundary is not None:
         scale = t * _per_standard_error(fit, boundary)
         found = np.array([[quantity(moved(step)) for step in own] for own in boundary.steps])

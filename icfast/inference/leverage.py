@@ -55,6 +55,7 @@ class Working:
         return self.whiten.T @ matrices @ self.whiten
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a trial fit may have a spread of all but 0
 def corrected_meat(source: Source, free: Mask) -> tuple[Floats, Moments]:
     """With the moments that give degrees of freedom. Only the `free` parameters were fitted."""
     p, working = len(free), Working(source.parameters, totals := source.totals(), free)
