@@ -2,9 +2,9 @@
 
 Its score is taken as a Poisson count of jumps with the same three cumulants, of which O are seen
 and E expected. In units of 1 / jump, the first Newton step is O / E - 1 and the maximum log(O / E).
-Pooled by inverse variances, the step doubles large effects and the logarithm gives false hits. That
-pooling takes the likelihood as normal, which it is most nearly in the cube root (Sprott 1973,
-Biometrika 60). So the coefficient is 3 ((O / E)^(1/3) - 1), which agrees with both near 0.
+Pooled by inverse variances, the step inflates large effects. The logarithm gives false hits, as a
+study's weight then grows with its O. The square root stabilises the variance (Bartlett 1936, JRSS
+Supplement 3). So the coefficient is 2 (sqrt(O / E) - 1), which agrees with both near 0.
 
 A meta-analysis sums coef / se^2, which is z^2 / coef for the z of the p-value. Were its mean not 0
 under the null, many studies would add up to a false hit. So where O < E, the coefficient is scaled
@@ -37,7 +37,7 @@ def poisson_step(step: Floats, z: Floats, jump: Floats) -> Floats:
 def _bend(excess: Floats, expected: Floats | float) -> Floats:
     """The coefficient over the step, O / E - 1. Below E, a half is added to both (Haldane 1956)."""
     excess = np.where(excess < 0, excess.clip(-1) / (1 + 0.5 / expected), excess)
-    return 3 * np.expm1(np.log1p(excess) / 3) / excess
+    return 2 / (1 + np.sqrt(1 + excess))
 
 
 @cache

@@ -29,7 +29,7 @@ def pooled(tables):
     ("options", "has_expansion"),
     [({}, True), ({}, False), ({"model": "aft"}, True), (ODDS, True), (ODDS, False)],
 )
-def test_a_large_effect_is_its_refit_on_the_scale_of_the_cube_root(
+def test_a_large_effect_is_its_refit_on_the_scale_of_the_square_root(
     monkeypatch, options, has_expansion
 ):
     if not has_expansion:
@@ -40,14 +40,14 @@ def test_a_large_effect_is_its_refit_on_the_scale_of_the_cube_root(
     step, fitted = (icfast.scan(null, either, refit=how) for how in ("none", "all"))
     assert (abs(step.score / step.score_variance) > 2 * abs(fitted.coef)).all()
     unit = abs(fitted.coef / fitted.risk_coef) if "aft" in options.values() else 1.0
-    assert_allclose(3 * unit * np.log1p(abs(step.coef) / unit / 3), abs(fitted.coef), rtol=0.12)
+    assert_allclose(2 * unit * np.log1p(abs(step.coef) / unit / 2), abs(fitted.coef), rtol=0.12)
     assert (step.coef * fitted.coef > 0).all()
 
 
 def test_studies_with_few_events_pool_to_a_moderate_effect():
     rng, carries = np.random.default_rng(0), (np.arange(N) < 40) * 1.0
-    tables = [icfast.scan(null_fit(rng, 3**carries), carries, refit="none") for _ in range(300)]
-    assert pooled(tables)[0] == pytest.approx(np.log(3), rel=0.15)
+    tables = [icfast.scan(null_fit(rng, 2**carries), carries, refit="none") for _ in range(300)]
+    assert pooled(tables)[0] == pytest.approx(np.log(2), rel=0.15)
 
 
 @pytest.mark.parametrize("n_carriers", [3, 10, 60])
@@ -65,4 +65,4 @@ def test_a_lone_carrier_with_an_early_event_has_a_modest_coefficient():
     lone = np.arange(N)[:, None] == np.flatnonzero(null.cohort.upper == 1)
     coef = icfast.scan(null, lone * 1.0, refit="none").coef
     # Half a year at a hazard of 1 in 200.
-    assert_allclose(3 * np.log1p(coef / 3), np.log(2 * 200), atol=0.5)
+    assert_allclose(2 * np.log1p(coef / 2), np.log(2 * 200), atol=0.5)
