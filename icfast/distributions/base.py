@@ -254,6 +254,11 @@ class Distribution(Batch):
         """The first time at which the cumulative hazard reaches `hazard`; inf if it never does."""
         return generic.invert_cumulative_hazard(self, hazard)
 
+    def _panel_edges(self, t: Floats) -> Floats:
+        """Increasing rows of times, before which survival is 1 and after which no area is left by
+        `t`, and between which it has no steep fall."""
+        return self._inverse_cumulative_hazard(generic.PANEL_HAZARDS[:, None])
+
     def _mean(self) -> Floats:
         return self._restricted_mean(INFINITY)
 

@@ -112,7 +112,7 @@ def restricted_mean(d: Distribution, t: Floats, wanted: Mask | bool = True) -> F
 
 def _area_under_survival(d: Distribution, t: Floats) -> Floats:
     floor = SMALLEST if d.positive else -LARGEST
-    edges = d._inverse_cumulative_hazard(PANEL_HAZARDS[:, None])
+    edges = d._panel_edges(t)
     edges = np.clip(np.minimum(edges, t), floor, LARGEST / 8)
     kinks = np.clip(np.reshape(d._kinks, (-1, 1)), edges[0], edges[-1])
     edges = np.sort(np.concatenate([edges, kinks]), axis=0)

@@ -72,6 +72,15 @@ class Marginal(Distribution):
     def _always_happens(self) -> Mask | bool:
         return self._given_frailty(0.0)._always_happens()
 
+    def _panel_edges(self, t: Floats) -> Floats:
+        """Those given the central and the extreme frailties, as a marginal quantile is slow."""
+        if (t == np.inf).any():
+            return super()._panel_edges(t)
+        sd = abs(self.frailty.sd)  # b exceeds the extreme with a probability below exp(-40)
+        extreme = np.log1p(9 * sd + 40 * sd**2) if self.frailty.is_gamma else 9 * sd
+        edges = [self._given_frailty(b)._panel_edges(t) for b in (-extreme, 0.0, extreme)]
+        return np.sort(np.vstack([*edges, t]), axis=0)
+
     def _hazard(self, t: Floats) -> Floats:
         """At the origin, a hazard of 0 or infinity is so whatever the frailty."""
         hazard = super()._hazard(np.clip(t, SMALLEST if self.positive else -FAR, FAR))

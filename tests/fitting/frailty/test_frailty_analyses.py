@@ -300,3 +300,13 @@ def test_with_many_groups_the_sds_lower_limit_is_at_most_the_plain_likelihoods()
     low = result.profile_interval("frailty:sd")[0]
     held = icfast.fit(*rows, frailty=group, model="ph", fixed={"frailty:sd": low})
     assert 2 * (result.loglik - held.loglik) == pytest.approx(3.84, rel=0.03)
+
+
+@pytest.mark.parametrize("sd", [0.05, 0.7, 3.0])
+def test_the_restricted_mean_under_a_gamma_frailty_is_the_pareto_distributions(sd):
+    t, groups = np.random.default_rng(0).exponential(size=60), np.arange(60) // 3
+    model = {"family": "exponential", "model": "ph", "frailty_distribution": "gamma"}
+    fit = icfast.fit(t, t, frailty=groups, fixed={"intercept": 0.0, "frailty:sd": sd}, **model)
+    times, theta = np.array([1e-9, 0.5, 20, 1e12]), sd**2
+    exact = np.expm1((1 - 1 / theta) * np.log1p(theta * times)) / (theta - 1)
+    np.testing.assert_allclose(fit.distribution().restricted_mean(times), exact, rtol=1e-10)
