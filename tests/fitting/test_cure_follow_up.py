@@ -190,16 +190,20 @@ def test_two_last_jumps_as_good_as_infinite_are_a_maximum(seed):
     assert_allclose(fit.se, fit_cure(data, strata="centre").se, rtol=0.15)
 
 
-@pytest.mark.parametrize("seed", [1, 2, 15, 25])
-def test_a_plateau_that_coxs_baseline_absorbs_does_not_reverse_an_effect(seed):
-    """With one visit each, Wald's interval at that limit lies wholly below 0 in these cohorts."""
+def cox_with_one_visit(seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(2, size=300)
     cured = rng.random(300) < 1 / (1 + np.exp(1 - 0.8 * x))
     time = np.where(cured, np.inf, (rng.exponential(size=300) / np.exp(0.5 * x)) ** (1 / 1.5))
     visit = rng.uniform(0.1, 4, 300)
     bounds = np.where(time < visit, 0, visit), np.where(time < visit, visit, np.inf)
-    fit = icfast.fit(*bounds, x, cure=x, family="cox")
+    return icfast.fit(*bounds, x, cure=x, family="cox")
+
+
+@pytest.mark.parametrize("seed", [1, 2, 15, 25])
+def test_a_plateau_that_coxs_baseline_absorbs_does_not_reverse_an_effect(seed):
+    """With one visit each, Wald's interval at that limit lies wholly below 0 in these cohorts."""
+    fit = cox_with_one_visit(seed)
     row = fit.summary().iloc[0]
     assert np.isinf(fit.params[-1]) and row.coef + 1.96 * row.se < 0
     assert row.ci_lower < 0.5 < row.ci_upper and row.p_value > 0.05
@@ -210,13 +214,7 @@ def test_a_plateau_that_coxs_baseline_absorbs_does_not_reverse_an_effect(seed):
 @pytest.mark.parametrize("seed", [3, 26, 27, 34, 53, 220, 242])
 def test_a_plateau_that_coxs_baseline_absorbs_does_not_bound_the_odds_of_cure(seed):
     """Cox's own likelihood excludes the truth, or cannot be refitted at 0, in these cohorts."""
-    rng = np.random.default_rng(seed)
-    x = rng.integers(2, size=300)
-    cured = rng.random(300) < 1 / (1 + np.exp(1 - 0.8 * x))
-    time = np.where(cured, np.inf, (rng.exponential(size=300) / np.exp(0.5 * x)) ** (1 / 1.5))
-    visit = rng.uniform(0.1, 4, 300)
-    bounds = np.where(time < visit, 0, visit), np.where(time < visit, visit, np.inf)
-    row = icfast.fit(*bounds, x, cure=x, family="cox").summary(baseline=True).iloc[-1]
+    row = cox_with_one_visit(seed).summary(baseline=True).iloc[-1]
     assert np.isinf(row.coef) and row.ci_lower < 0.8 < row.ci_upper and abs(row.z) < 4
     assert (row.p_value > 0.05) == (row.ci_lower < 0 < row.ci_upper)
 
