@@ -15,7 +15,7 @@ from icfast._typing import Floats, Indices
 from icfast.inference import bends
 from icfast.inference.averages import Averages, Means
 from icfast.inference.baseline_intervals import refuse_beyond_follow_up
-from icfast.inference.baseline_rows import STEP, SegmentRows, excess
+from icfast.inference.baseline_rows import STEP, Gradient, SegmentRows, excess
 from icfast.inference.baseline_weights import (
     across_gaps,
     area_weights,
@@ -62,7 +62,7 @@ class BaselineTerms:
         levels, gathered = _some_levels(part, weights)
         found, survival = part.gradient(gathered, levels), part.survival(levels)
         values = survival @ gathered
-        self.by_theta += setting * (shares @ found.by_theta)
+        self.by_theta += setting * (shares @ found.by_theta - self._absorbed(part, found, shares))
         if part.paths is None:
             slopes = shares @ part.gradient(np.ones(len(levels)), levels).by_jumps
             self.gradient[segment] += setting * (weights * _spread(part, levels, slopes))[1:-1]
@@ -87,6 +87,15 @@ class BaselineTerms:
             if self.is_area:  # which lies between t times survival and t
                 ends = np.r_[area, t * ends[1], t * shares.sum(), area, area]
             self.at_time[segment] += setting * ends
+
+    def _absorbed(self, part: SegmentRows, found: Gradient, shares: Floats) -> Floats:
+        """The part of the gradient, by infinite coefficients, that the baseline cancels: it moves
+        with them where the reference level has no events."""
+        absorbed, p = np.zeros(found.by_theta.shape[1]), part.x.shape[1]
+        if (limit := part.fit.spec.limit) is not None:
+            finite = shares * ~part.curve.errors.is_unbounded(part.x)
+            absorbed[limit.at] = limit.directions[:, :p] @ (finite @ found.by_theta[:, :p])
+        return absorbed
 
     def by_jumps(self, mix: Floats) -> dict[int, Floats]:
         return {segment: mix @ own for segment, own in self.gradient.items()}

@@ -19,6 +19,8 @@ from icfast.inference.turnbull import Band, Rows
 from icfast.inference.visit_windows import Tally
 from icfast.models.fitted import Fitted
 
+FEW_EVENTS = 25  # whose count has a standard error of a fifth
+
 
 class RestrictedMeans:
     def __init__(self, band: Band, d: NonparametricDistribution) -> None:
@@ -48,6 +50,12 @@ class RestrictedMeans:
         mean, known_mean = np.split(self.estimate(times)[asked], 2)
         se, known_se = np.split(np.array([*map(self._error, times)])[asked], 2)
         low, half_width = np.maximum(known_mean - z * known_se, np.minimum(curve.origin, t)), z * se
+        # From few events the time lost is as skewed as a count, so its limit is on the logit scale
+        # (Hashimoto and Kada 2022, Pharmaceutical Statistics 21).
+        lost, kept = known - known_mean, known_mean - curve.origin
+        odds = lost / kept * np.exp(z * known_se * (1 / lost + 1 / kept))
+        is_skewed = (lost > 0) & (lost**2 < FEW_EVENTS * known_se**2) & np.isfinite(kept)
+        low = np.where(is_skewed, np.fmin(low, curve.origin + (lost + kept) / (1 + odds)), low)
         if curve.favours_early:  # an error in the first jumps multiplies all the rest
             half_width = (mean - curve.origin) * np.expm1(half_width / (mean - curve.origin))
         lift = np.fmax(curve.smooth.area(-np.inf, t, 0.0) - mean, 0.0)

@@ -40,7 +40,8 @@ FARTHEST = 7.0  # at a thousandth of the hazard, the likelihood has all but reac
 RIDGE = 1e-6  # keeps finite any other parameter that would run away
 VAGUE = 1e3  # the variance of a standardised parameter that has done so
 WIDER = 10  # than a prior, is a ridge that hardly moves a profile but still lets each fit settle
-MAX_STEPS = 24
+MAX_STEPS = 32
+SHORTEST = 1 / 16  # of the first step; a root that leaps within that has a break
 MAX_STRATA = 10  # whose levels are each profiled
 
 Point = tuple[float, Floats, Floats, float]  # one row of a `LevelProfile`
@@ -128,7 +129,7 @@ def _borrowed(
         shift = cox.without_limit().with_open_tail(own, best.theta[at], cox.held) - best.theta[at]
     for j, combination, *rest in levels:
         level = Level(at[j], combination @ np.eye(len(best.theta))[at], *rest)
-        trace = _Trace(model, likelihood, best, level, prior * (cox.n_strata > 1), is_rough=True)
+        trace = _Trace(model, likelihood, best, level, prior * (cox.n_strata > 1), reported=at)
         found = trace.points() or trace.straight()
         points += [(r, x[at] + shift, cov[np.ix_(at, at)], end) for r, x, cov, end in found]
     return points
@@ -172,8 +173,11 @@ class _Trace:
     """The profile of one level. It is held by making it the parameter j.
 
     It ends, open, where another parameter runs away. If those have profiles of their own, the
-    information of a `prior` keeps their variances finite instead. One that `is_rough` has a last
-    hazard which may grow without end, so it accepts an unsettled point whose root has hardly risen.
+    information of a `prior` keeps their variances finite instead.
+
+    A stand-in, of which only some parameters are `reported`, is rough. Its last hazard may grow
+    without end, so it accepts an unsettled point whose root has hardly risen. Its hazards between
+    two visits may be unknown, which does not end it.
     """
 
     def __init__(
@@ -183,9 +187,10 @@ class _Trace:
         estimate: Estimate,
         level: Level,
         prior: float = 0.0,
-        is_rough: bool = False,
+        reported: Indices | None = None,
     ) -> None:
-        self.prior, self.is_rough = prior, is_rough
+        self.prior, self.is_rough = prior, reported is not None
+        self.reported = slice(None) if reported is None else reported
         self.model, self.likelihood, self.estimate = model, defined(likelihood), estimate
         (self.j, self.of_theta, self.unit, self.precise), self.is_lost = level, level.is_lost(model)
         self.held: Mask = (model.without_limit() if self.is_lost else model).held.copy()
@@ -256,7 +261,7 @@ class _Trace:
         self, first: Point, trend: Floats, side: int, step: float, farthest: float
     ) -> list[Point]:
         """In steps that each raise the root by about `ROOT_STEP`."""
-        points, rise = [first], ROOT_STEP * self.unit
+        points, rise, shortest = [first], ROOT_STEP * self.unit, SHORTEST * step
         for _ in range(MAX_STEPS):
             before, last, last_cov, _ = points[-1]
             start = last + side * step * trend
@@ -264,11 +269,14 @@ class _Trace:
             if not (is_reached or (self.is_rough and root < abs(before) + 2 * rise)):
                 trend, step = np.eye(len(theta))[self.j], step / 2
                 continue
+            if root > abs(before) + 2 * rise and step > shortest:  # off the end of a plateau
+                step /= 2
+                continue
             points.append((side * root, theta, cov, 0.0))
             if root > LAST_ROOT * self.unit:
                 return points
             has_fled = cov.diagonal() > np.maximum(2 * last_cov.diagonal(), VAGUE)
-            if has_fled.any() or abs(self.of_theta @ (theta - first[1])) > farthest:
+            if has_fled[self.reported].any() or abs(self.of_theta @ (theta - first[1])) > farthest:
                 break
             trend = (theta - last) / (side * step)
             step = min(step * rise / max(root - abs(before), rise / 2), 1.0)

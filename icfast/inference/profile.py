@@ -49,6 +49,9 @@ def profile_interval(fit: Fitted, name: str, level: float) -> tuple[float, float
     low, high = invert_ratio(greatest, float(params[j]), math.sqrt(variance), fit.loglik, z, floor)
     if fit.variance.profile is not None:  # the search can lose a ridge that has no end
         ends = level_profile.limits(fit.variance.profile, level_profile.reported(fit.spec, j), z)
+        # It also holds a parameter at its limit, and Cox's cure model hides the doubt of its tail.
+        if model.limit is not None or not model.has_density:
+            low, high = max(float(np.fmin(low, ends[0])), floor), float(np.fmax(high, ends[1]))
         return floor if ends[0] == -math.inf else low, math.inf if ends[1] == math.inf else high
     return low, high
 

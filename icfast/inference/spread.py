@@ -28,7 +28,7 @@ from icfast._typing import Floats
 from icfast.inference import level_profile
 from icfast.inference.levels import normal_quantile, t_quantile
 from icfast.inference.wald import design_effect
-from icfast.inputs.cohort import Cohort
+from icfast.inputs.cohort import SAMPLING, Cohort
 from icfast.models.fitted import Fitted
 from icfast.models.likelihood import defined
 from icfast.models.variance import MOST_SPREADS, LevelProfile, Spreads
@@ -90,11 +90,13 @@ def half_widths(
 def _errs_too(fit: Fitted) -> bool:
     """Whether a value is rejected only if Wald's test and each profile's reject it too.
 
-    The likelihood ratio is itself liberal with a hidden level, with few groups, with a second
-    shape, and with data that are nearly binary, as most events came before the first visit.
+    The likelihood ratio is itself liberal with a hidden level, few groups, delayed entry or a
+    second shape, and with data that are nearly binary, as most events came before the first visit.
     """
     model: Any = fit.spec
     if fit.variance.profile is not None or fit.estimate.effects is not None:
+        return True
+    if SAMPLING["entry"] in fit.sampling:
         return True
     counts = fit.kind_counts
     is_binary = 2 * counts["left-censored"] > fit.n_obs - counts["right-censored"]

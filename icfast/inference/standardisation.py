@@ -52,7 +52,10 @@ def check_request(
     names = [*settings[0]]
     if (limit := fit.spec.limit) is not None:
         at = [j for own in predictors(fit.spec) for j in own.at[columns_using(own.design, names)]]
-        if infinite := [fit.param_names[j] for j in at if limit.affected[j]]:
+        infinite = [fit.param_names[j] for j in at if limit.affected[j]]
+        if fit.spec.has_density and fit.variance.profile is not None:  # which leaves that limit
+            infinite = [name for name in infinite if not name.startswith("cure:")]
+        if infinite:
             raise ValueError(
                 f"{name_items(infinite)} has no finite estimate, so an average with it set has no "
                 "standard error. Compare the groups by npmle(by=) or summary()."

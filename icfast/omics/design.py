@@ -57,7 +57,8 @@ class Design:
             curvature = sums[band] / sizes[band]
         self.information = null.weights * curvature.clip(0)
         first = self.information * self.case_weight
-        second = null.weights * (sampled - self.case_weight) * slope**2
+        # Where cases weigh more than others this is negative, but a variance cannot be.
+        second = np.maximum(null.weights * (sampled - self.case_weight) * slope**2, -first)
         self.own_variance = first + second
         ratios = np.bincount(band, second) / np.maximum(np.bincount(band, first), 1e-300)
         self.variance = first * (1 + ratios[band])
@@ -141,7 +142,7 @@ class Design:
         if not follows_outcome or has_event.all() or not has_event.any():
             return follows_outcome, sampled
         cases, others = (np.average(sampled, weights=counts * k) for k in (has_event, ~has_event))
-        return True, sampled * np.where(has_event, 1.0, min(cases / others, 1.0))
+        return True, sampled * np.where(has_event, 1.0, cases / others)
 
     @shared_property
     def carriers(self) -> SampledCarriers | None:

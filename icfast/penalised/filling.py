@@ -30,15 +30,18 @@ class Fill(NamedTuple):
     strata: Indices  # those whose `levels` are known
     levels: Floats
 
-    def apply(self, feature: Floats, covariates: Floats, strata: Indices | None) -> None:
-        """In place. A stratum of unknown level takes it from those of its rows that have values."""
+    def apply(
+        self, feature: Floats, covariates: Floats, strata: Indices | None, fewest: int
+    ) -> None:
+        """In place. A stratum of unknown level takes it from those of its rows that have values,
+        if they are at least the `fewest`."""
         missing, explained = np.isnan(feature), np.einsum("ij,j->i", covariates, self.slopes)
         level: Any = self.overall
         if strata is not None:
             size = max(strata.max(), self.strata.max(initial=0)) + 1
             counts = np.bincount(strata[~missing], minlength=size)
             totals = np.bincount(strata[~missing], (feature - explained)[~missing], size)
-            levels = np.where(counts, totals / counts.clip(1), self.overall)
+            levels = np.where(counts >= fewest, totals / counts.clip(1), self.overall)
             levels[self.strata] = self.levels
             level = levels[strata[missing]]
         feature[missing] = level + explained[missing]

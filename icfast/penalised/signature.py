@@ -25,6 +25,7 @@ from icfast.models.base import Model
 from icfast.models.build import read_model, write_model
 from icfast.models.estimate import Estimate
 from icfast.models.state import Section
+from icfast.penalised.disclosure import GROUP
 from icfast.penalised.filling import Fill, Filler, columns_with_gaps
 from icfast.penalised.new_strata import Population, encode_any_strata
 
@@ -258,8 +259,10 @@ class Signature(Predictions, Printable):
         rows = encode_any_strata(self.spec.encoding, self._own_columns(X), row_values)
         covariates = rows.X[:, ~self.penalised]
         strata = rows.strata if self.spec.n_strata > 1 else None
+        # A few rows are the whole of a pair or family, but say little of a centre.
+        fewest = GROUP if self.population is None else 1
         for j in columns_with_gaps(rows.X, self.penalised, self.names, None):
-            self.fills[int(self.positions[j])].apply(rows.X[:, j], covariates, strata)
+            self.fills[int(self.positions[j])].apply(rows.X[:, j], covariates, strata, fewest)
         return rows
 
     def _by_row(self, rows: NewRows, given: Floats | None) -> Callable[[Estimate], Distribution]:

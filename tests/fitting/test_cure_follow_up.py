@@ -1,5 +1,7 @@
 """Cure models whose follow-up is too short, or whose data are too few, for Wald's intervals."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -224,3 +226,36 @@ def test_jumps_of_which_the_data_say_nothing_leave_the_curve_open_there(seed):
     fit = icfast.fit(**cohort(seed, 4.0, 1), family="cox")
     low, high = np.squeeze(fit.survival_limits([0], [0.3, 1.0], cure=[0]))
     assert high[0] - low[0] > 0.99 and low[1] < (1 + FRACTION) / 2 < high[1]
+
+
+def trial_with_no_cure_seen_in_one_arm():
+    rng, arm = np.random.default_rng(1), np.arange(400) % 2
+    time = np.where(rng.random(400) < 0.3, np.inf, 2.5 * rng.weibull(1.4, 400) * np.exp(arm))
+    data = {"lower": np.minimum(np.floor(time), 6), "arm": arm}
+    data["upper"] = np.where(time < 6, np.ceil(time), np.inf)
+    return partial(icfast.fit, "lower", "upper", "arm", data=pd.DataFrame(data), cure="arm")
+
+
+def test_a_profile_lets_an_arm_regain_the_cure_that_its_estimate_lacks():
+    refit = trial_with_no_cure_seen_in_one_arm()
+    fit = refit()
+    assert fit.params[-1] == -np.inf
+    for end in fit.profile_interval("arm"):
+        assert_allclose(2 * (fit.loglik - refit(fixed={"arm": end}).loglik), 3.84, rtol=0.2)
+
+
+def test_an_arm_without_cure_can_be_standardised():
+    fit, arms = trial_with_no_cure_seen_in_one_arm()(), {"arm": [0, 1]}
+    table = fit.standardise(arms, times=8)
+    assert_allclose(table[["ci_lower", "ci_upper"]].T, np.squeeze(fit.survival_limits(arms, [8])))
+
+
+def test_hazards_unknown_between_scheduled_visits_do_not_open_coxs_interval():
+    """With free jumps and any tail, a log ratio of -1.5 has a likelihood ratio of 9.9."""
+    counts = [25, 27, 24, 19, 11, 4, 40, 12, 17, 22, 13, 3, 6, 77]
+    lower, upper = np.tile(np.arange(7), 2), np.tile([1, 2, 3, 4, 5, 6, np.inf], 2)
+    arm = np.repeat([0, 1], 7)
+    fit = icfast.fit(lower, upper, arm, cure=arm, counts=counts, family="cox")
+    low, high = fit.summary().iloc[0][["ci_lower", "ci_upper"]]
+    assert -1.5 < low < -0.7 and 0.4 < high < 1
+    assert_allclose(fit.profile_interval(fit.param_names[0]), [low, high], atol=0.01)

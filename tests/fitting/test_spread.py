@@ -169,3 +169,15 @@ def test_nothing_beyond_a_trough_of_the_profile_counts_as_likelier():
 def test_a_spread_that_runs_off_along_anothers_profile_leaves_intervals_bounded(seed):
     table = icfast.fit_illness_death(**illness_death(80, seed=seed)).predict_states(np.zeros(3), 3)
     assert (table.ci_upper - table.ci_lower < 10 * table.se).all()
+
+
+def test_with_delayed_entry_an_interval_holds_walds(monkeypatch):
+    rng = np.random.default_rng(0)
+    entry = rng.uniform(65, 80, 60)
+    time = 85 * ((entry / 85) ** 8 + rng.exponential(size=60)) ** (1 / 8)
+    fit, plain = (icfast.fit(time, time, entry=entry) for _ in range(2))
+    low, high = fit.survival_limits(None, [70, 75, 95], given=65)
+    monkeypatch.setattr(spread, "PRECISE", np.inf)
+    below, above = plain.survival_limits(None, [70, 75, 95], given=65)
+    assert np.all((low <= below + 1e-12) & (high >= above - 1e-12))
+    assert np.any(high - low > 1.01 * (above - below))

@@ -82,3 +82,16 @@ def test_evenly_spread_carriers_keep_their_evidence_under_any_small_change_of_we
     ]
     assert found[0].p_value[0] < 5e-8
     assert_allclose([table.neg_log10_p[0] for table in found], found[0].neg_log10_p[0], rtol=0.02)
+
+
+def test_common_features_keep_their_level_where_cases_weigh_more_than_others():
+    """Each subject must be able to draw an event at a case's weight, or the level is ten times."""
+    rng, p_values = np.random.default_rng(0), []
+    for _ in range(4):
+        time = rng.exponential(60, 3000)
+        chance = np.where(time < 6, 0.3, 0.6)
+        time, chance = np.array([time, chance])[:, rng.random(3000) < chance]
+        bounds = np.minimum(np.floor(time), 6), np.where(time < 6, np.ceil(time), np.inf)
+        null = icfast.fit(*bounds, sampling_weights=1 / chance)
+        p_values += [*icfast.scan(null, rng.normal(size=(len(time), 2500))).p_value]
+    assert 2 <= np.count_nonzero(np.array(p_values) < 1e-3) <= 20  # of 10 expected

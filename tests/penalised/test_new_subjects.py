@@ -128,3 +128,11 @@ def test_new_pairs_get_the_populations_curve(family, tmp_path):
         assert_allclose(getattr(mixed, name)(*arguments), expected, rtol=1e-7)
     draws = mixed.sample((4000, 8), 1.0, rng=0)
     assert_allclose((draws > 4).mean(axis=0), mixed.given(1.0).survival(4.0), atol=0.03)
+
+
+def test_a_centres_gap_is_not_filled_with_the_one_other_subject_who_is_scored():
+    bounds, frame = batches(4, 100)
+    signature = icfast.fit_path(*bounds, "a + b", data=frame, strata="batch", **ONE).signature()
+    for batch in range(5):  # one of these has its level withheld, and the last is new
+        rows = (pd.DataFrame({"a": [np.nan, a], "b": 0.0, "batch": batch}) for a in (0.0, 9.0))
+        assert_allclose(*(signature.predict_risk(own)[0] for own in rows))

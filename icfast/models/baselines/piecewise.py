@@ -45,6 +45,7 @@ class PiecewiseBaseline(FlexibleBaseline):
     """
 
     unit: float = 1.0
+    first_entry: float = 0.0
 
     options = ("knots",)
 
@@ -57,14 +58,20 @@ class PiecewiseBaseline(FlexibleBaseline):
             if knots is None
             else read_knots(knots).tolist()
         )
-        return cls(family, model, tuple(chosen), outer_knots(tally, extent)[1])
+        return cls(family, model, tuple(chosen), outer_knots(tally, extent)[1], extent.first_entry)
 
     @classmethod
     def from_state(cls, family: str, model: str, saved: Section) -> Self:
-        return cls(family, model, read_saved_knots(saved, 0), saved.positive("time_unit"))
+        entry = saved.number("first_entry") if "first_entry" in saved.values else 0.0
+        return cls(family, model, read_saved_knots(saved, 0), saved.positive("time_unit"), entry)
 
     def state(self) -> dict[str, Any]:
-        return {"knots": list(self.knots), "time_unit": self.unit}
+        return {"knots": list(self.knots), "time_unit": self.unit, "first_entry": self.first_entry}
+
+    @property
+    def known_from(self) -> float:
+        """The first piece's hazard is only an average over the part of it that was followed."""
+        return self.first_entry * bool(self.knots)
 
     @property
     def param_names(self) -> tuple[str, ...]:

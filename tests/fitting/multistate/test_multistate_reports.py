@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from pytest import approx
 from scipy import integrate
 
@@ -117,3 +118,15 @@ def test_one_transitions_hazard():
     low, high = result.on_transition("death").hazard_limits(ROWS[:1], 3)
     table = result.summary(baseline=True).loc["death:intercept"]
     assert np.log([low.item(), high.item()]) == approx([table.ci_lower, table.ci_upper])
+
+
+def test_a_piecewise_hazard_is_not_carried_back_before_the_first_entry(tmp_path):
+    rng = np.random.default_rng(0)
+    entry, cause = rng.uniform(65, 80, 300), rng.choice(["a", "b"], 300)
+    time = entry + rng.exponential(10, 300)
+    fit = icfast.fit_competing(time, time, cause=cause, entry=entry, family="piecewise")
+    fit.save(tmp_path / "fit.json")
+    expected = fit.predict_incidence(None, [66, 90], given=entry.min())
+    assert expected.estimate.min() < 0.1 and "event-free at the first entry" in str(fit)
+    for own in (fit, icfast.load(tmp_path / "fit.json")):
+        assert_allclose(own.predict_incidence(None, [66, 90]).estimate, expected.estimate)

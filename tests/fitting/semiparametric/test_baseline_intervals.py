@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from pytest import approx
 
 import icfast
@@ -152,3 +153,29 @@ def test_a_function_that_rests_on_an_infinite_coefficient_is_unbounded(family):
     fit = icfast.fit(d.lower, d.upper, spared, family=family)
     low, high = fit.limits(lambda f: f.predict_survival([0, 1], 9)[:, 0], 0.9)
     assert 0.2 < low[0] < high[0] < 0.6 and (low[1], high[1]) == (-np.inf, np.inf)
+
+
+def test_an_eventless_reference_level_leaves_a_standardised_contrast_its_interval():
+    rng, site = np.random.default_rng(0), np.repeat([*"ABC"], [5, 150, 145])
+    arm = np.arange(300) % 2
+    time = np.where(site == "A", np.inf, rng.exponential(6, 300) * (1 + arm))
+    bounds = np.minimum(np.floor(time), 6), np.where(time < 6, np.ceil(time), np.inf)
+    first, second = (
+        icfast.fit(*bounds, "arm + site", data=data, family="cox").standardise(
+            {"arm": [0, 1]}, times=5, contrast="difference"
+        )
+        for order in ("ABC", "BAC")
+        for data in [pd.DataFrame({"arm": arm, "site": pd.Categorical(site, [*order])})]
+    )
+    assert first.p_value.item() < 0.01
+    assert_allclose(first, second, rtol=1e-3)
+
+
+def test_a_restricted_mean_from_few_events_has_its_lower_limit_on_the_logit_scale():
+    """With three events expected, Wald's interval covers 0.88."""
+    times = np.r_[1.0, 2.5, 4.0, np.full(297, 36.0)]
+    curve = icfast.npmle(times, np.where(times < 36, times, np.inf))
+    lost = 1 - np.minimum(times, 6) / 6
+    p, se = lost.mean(), lost.std() / 300**0.5
+    odds = p / (1 - p) * np.exp(1.959964 * se / (p * (1 - p)))
+    assert_allclose(curve.restricted_mean_limits(6)[0], 6 / (1 + odds), rtol=1e-5)
