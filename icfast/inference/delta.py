@@ -136,7 +136,10 @@ def interval(
             )
             return (by_input / (STEP / 10) @ chain.by_theta).reshape(*value.shape, len(theta))
         gradient, variances = np.zeros((*np.shape(value), len(theta))), fit.variance.cov.diagonal()
-        for j in np.flatnonzero(variances):
+        is_free = variances != 0
+        if theta is not estimate.theta and fit.variance.profile is not None:  # which leaves a limit
+            is_free |= fit.variance.profile.covs.any(axis=(0, 1))
+        for j in np.flatnonzero(is_free):
             step = STEP * np.clip(math.sqrt(variances[j]), 0.01, 1.0) * (np.arange(len(theta)) == j)
             gradient[..., j] = slope(estimate.at(theta + step), estimate.at(theta - step)) / step[j]
         return gradient
