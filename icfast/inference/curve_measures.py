@@ -35,6 +35,7 @@ class RestrictedMeans:
     def with_limits(self, t: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The estimates, their standard errors, and the confidence intervals."""
         mean, se, low, high = self.if_straight(t, level)
+        low = np.fmin(low, self._from_few_events(t, mean, se, normal_quantile(level)))
         low, high = bends.widened(mean, low, high, self.biases(t), normal_quantile(level))
         return mean, se, np.maximum(low, np.minimum(self.curve.origin, t)), np.minimum(high, t)
 
@@ -43,19 +44,13 @@ class RestrictedMeans:
 
     @np.errstate(all="ignore")
     def if_straight(self, t: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """As `with_limits`, with no allowance for the `biases`."""
+        """As `with_limits`, with no allowance for the `biases` or for few events."""
         z, curve = normal_quantile(level), self.curve
         known = np.minimum(t, curve.begins[-1] if curve.ends[-1] == np.inf else np.inf)
         times, asked = np.unique(np.r_[t, known], return_inverse=True)
         mean, known_mean = np.split(self.estimate(times)[asked], 2)
         se, known_se = np.split(np.array([*map(self._error, times)])[asked], 2)
         low, half_width = np.maximum(known_mean - z * known_se, np.minimum(curve.origin, t)), z * se
-        # From few events the time lost is as skewed as a count, so its limit is on the logit scale
-        # (Hashimoto and Kada 2022, Pharmaceutical Statistics 21).
-        lost, kept = known - known_mean, known_mean - curve.origin
-        odds = lost / kept * np.exp(z * known_se * (1 / lost + 1 / kept))
-        is_skewed = (lost > 0) & (lost**2 < FEW_EVENTS * known_se**2) & np.isfinite(kept)
-        low = np.where(is_skewed, np.fmin(low, curve.origin + (lost + kept) / (1 + odds)), low)
         if curve.favours_early:  # an error in the first jumps multiplies all the rest
             half_width = (mean - curve.origin) * np.expm1(half_width / (mean - curve.origin))
         lift = np.fmax(curve.smooth.area(-np.inf, t, 0.0) - mean, 0.0)
@@ -65,6 +60,15 @@ class RestrictedMeans:
             least = curve.survival_limit(Rows(0 * t, np.empty((len(t), 0)), None), t, True, level)
             low = np.where(early, curve.origin + (t - curve.origin) * least, low)
         return mean, se, low, np.where(early, t, high)
+
+    @np.errstate(all="ignore")
+    def _from_few_events(self, t: Floats, mean: Floats, se: Floats, z: float) -> Floats:
+        """A lower limit on the logit scale, as the time lost is then as skewed as a count
+        (Hashimoto and Kada 2022, Pharmaceutical Statistics 21); otherwise NaN."""
+        lost, kept = t - mean, mean - self.curve.origin
+        odds = lost / kept * np.exp(z * se * (1 / lost + 1 / kept))
+        is_skewed = (lost > 0) & (lost**2 < FEW_EVENTS * se**2)
+        return np.where(is_skewed, self.curve.origin + (lost + kept) / (1 + odds), np.nan)
 
     def _error(self, t: float) -> float:
         weights = area_weights(self.curve, t)

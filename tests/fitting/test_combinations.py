@@ -1,5 +1,6 @@
 """Episodes with cure or a frailty, and Cox's cure model, against likelihoods written out here."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -220,7 +221,8 @@ def test_each_stratums_plateau_has_the_interval_of_its_own_cure_fraction():
     fit, new = cox_cure(data, cure="1", strata="z"), {"x": [0, 0], "z": [0, 1]}
     after = np.ravel(fit.survival_limits(new, 13))  # the follow-up, when events may go on
     assert_allclose(after, np.ravel(fit.cure_limits(new)), atol=0.02)
-    own = [expit(fit.profile_interval(f"cure:intercept[{z}]")) for z in (0, 1)]
+    plain = replace(fit, variance=fit.variance._replace(profile=None))  # without a heavy tail
+    own = [expit(plain.profile_interval(f"cure:intercept[{z}]")) for z in (0, 1)]
     assert_allclose(np.hstack(fit.survival_limits(new, 11)), own, atol=0.02)
     low, high = fit.quantile_limits(new, [0.01, 0.3])
     assert (low <= fit.predict_quantile(new, [0.01, 0.3])).all() and (high < 4).all()
